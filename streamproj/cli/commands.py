@@ -1,0 +1,156 @@
+"""The commands: each parses, calls the library, and returns what to print."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamproj.cli.options import (
+    Report,
+    RunnerFactory,
+    reporting,
+    with_choice,
+    with_overwrite,
+    with_runner,
+    with_settings,
+    with_target_choice,
+)
+from streamproj.errors import InputError
+from streamproj.settings import Settings
+
+if TYPE_CHECKING:
+    from streamproj.storage.choice import Choice
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="streamproj")
+def main() -> None:
+    """Learn a function of many sensor channels from more rows than fit in memory."""
+
+
+@main.command()
+@reporting
+@with_runner(default_workers=2)
+@click.option("--keep", metavar="FOLDER", help="Leave the data and the model in this folder.")
+@click.option(
+    "--rows", type=click.IntRange(100), default=200_000, show_default=True, help="Rows to make."
+)
+def demo(rows: int, keep: str | None, start_runner: RunnerFactory) -> Report:
+    """Make data, fit it on a local cluster, and show the result."""
+    from streamproj.cli import describe
+    from streamproj.experiments.demo import run_demo
+
+    with tempfile.TemporaryDirectory(prefix="streamproj-") as scratch, start_runner() as runner:
+        model, evaluation = run_demo(Path(keep or scratch), rows, runner)
+    (fitted, fit_text), (tested, test_text) = describe.model(model), describe.scores(*evaluation)
+    return fitted | {"test": tested}, f"{fit_text}\n\nOn a second store, of new rows:\n{test_text}"
+
+
+@main.command()
+@reporting
+@with_target_choice
+@with_settings
+@with_runner()
+@with_overwrite
+@click.argument("store")
+@click.argument("model")
+def fit(
+    store: str,
+    model: str,
+    overwrite: bool,
+    choice: "Choice",
+    settings: Settings,
+    start_runner: RunnerFactory,
+) -> Report:
+    """Train on STORE, and write the result to MODEL."""
+    from streamproj.cli import describe
+    from streamproj.model.file import save_model
+    from streamproj.pipeline.fit import fit
+    from streamproj.storage.choice import listing
+    from streamproj.storage.layouts import open_table
+    from streamproj.storage.locations import check_output
+
+    view = choice.view(open_table(store))
+    check_output(model, store, overwrite=overwrite)
+    if not view.targets:
+        raise InputError(f"{store} has no y. Name a --target among {listing(view.table.columns)}.")
+    with start_runner() as runner:
+        fitted = fit(view, settings, runner)
+    check_output(model, store, overwrite=overwrite)
+    save_model(fitted, model, overwrite=overwrite)
+    return describe.model(fitted)
+
+
+def _writing_command(name: str, text: str) -> None:
+    @main.command(name, help=text)
+    @reporting
+    @with_runner()
+    @with_choice
+    @with_overwrite
+    @click.argument("model")
+    @click.argument("store")
+    @click.argument("out")
+    def command(
+        model: str,
+        store: str,
+        out: str,
+        overwrite: bool,
+        choice: "Choice",
+        start_runner: RunnerFactory,
+    ) -> Report:
+        from streamproj.model.file import load_model
+        from streamproj.pipeline.apply import write_coordinates, write_predictions
+        from streamproj.storage.layouts import open_table
+        from streamproj.storage.locations import check_output
+
+        fitted = load_model(model)
+        view = fitted.schema.view(open_table(store), choice)
+        check_output(out, model, store, overwrite=overwrite)
+        write = write_predictions if name == "predict" else write_coordinates
+        with start_runner() as runner:
+            n_rows = write(fitted, view, out, runner, overwrite=overwrite)
+        return {"rows": n_rows, "output": out}, f"Wrote {n_rows:,} rows to {out}."
+
+
+_writing_command("predict", "Write MODEL's prediction for each row of STORE to OUT.")
+_writing_command("project", "Write each row of STORE to OUT as coordinates on MODEL's manifold.")
+
+
+@main.command()
+@reporting
+@with_runner()
+@with_target_choice
+@click.argument("model")
+@click.argument("store")
+def evaluate(model: str, store: str, choice: "Choice", start_runner: RunnerFactory) -> Report:
+    """Measure MODEL's error on the labelled rows of STORE."""
+    from streamproj.cli import describe
+    from streamproj.model.file import load_model
+    from streamproj.pipeline.apply import evaluate
+    from streamproj.storage.layouts import open_table
+
+    fitted = load_model(model)
+    fitted.require_network()
+    view = fitted.schema.view(open_table(store), choice, with_targets=True)
+    with start_runner() as runner:
+        return describe.scores(*evaluate(fitted, view, runner))
+
+
+@main.command()
+@reporting
+@with_runner()
+@with_choice
+@click.argument("store_or_model")
+def inspect(store_or_model: str, choice: "Choice", start_runner: RunnerFactory) -> Report:
+    """Show a store's columns and their quality, or a model's settings and error."""
+    from streamproj.cli import describe
+    from streamproj.model.file import is_model, kept_versions, load_model
+    from streamproj.pipeline.survey import column_statistics
+    from streamproj.storage.layouts import open_table
+
+    if is_model(store_or_model):
+        return describe.model_file(load_model(store_or_model), kept_versions(store_or_model))
+    view = choice.view(open_table(store_or_model))
+    with start_runner() as runner:
+        return describe.store(view, *column_statistics(view, runner))

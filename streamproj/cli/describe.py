@@ -1,0 +1,138 @@
+"""What the commands print: each result as facts for JSON, and as text."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from streamproj.cli.options import Report
+from streamproj.model.model import Model
+from streamproj.pipeline.apply import Score
+from streamproj.sampling.moments import Moments
+from streamproj.sampling.scaling import varies
+from streamproj.storage.table import GROUP, TIME
+from streamproj.storage.view import View
+
+
+def model(fitted: Model) -> Report:
+    projection, readings = fitted.projection, fitted.readings
+    labels = fitted.schema.input_labels
+    ignored = [labels[i] for i in np.setdiff1d(range(len(labels)), projection.scaling.varying)]
+    facts: dict[str, Any] = {
+        "rows": readings.n_rows,
+        "rows_with_gaps": readings.n_rows_with_gaps,
+        "columns": [column.label for column in fitted.schema.inputs],
+        "ignored_columns": ignored,
+        "n_references": len(projection.references),
+        "n_components": projection.embedding.shape[1],
+        "n_neighbors": projection.n_neighbors,
+        "neighbors": projection.backend,
+    }
+    lines = [
+        f"Fitted on {readings.n_rows:,} rows of {len(fitted.schema.inputs):,} channels.",
+        "Manifold: {n_references:,} references, {n_components} coordinates, "
+        "{n_neighbors} neighbours ({neighbors}).".format_map(facts),
+    ]
+    if readings.n_rows_with_gaps:
+        lines.append(
+            f"{readings.n_rows_with_gaps:,} rows had NaN or infinite readings, which were filled."
+        )
+    if ignored:
+        more = f" and {len(ignored) - 8:,} more" if len(ignored) > 8 else ""
+        lines.append(f"Ignored as stuck or empty: {', '.join(ignored[:8])}{more}.")
+    if not fitted.network:
+        return facts, "\n".join(lines)
+
+    held_out = fitted.network.held_out
+    facts["n_units"] = len(fitted.network.design.basis.units)
+    facts["held_out"] = [
+        {
+            "target": target.label,
+            "labelled_rows": int(sum(part.counts[i] for part in fitted.network.sums)),
+            "rows": int(held_out.rows[i]),
+            "mse": _finite(held_out.model[i]),
+            "linear_mse": _finite(held_out.linear[i]),
+            "mean_mse": _finite(held_out.mean[i]),
+        }
+        for i, target in enumerate(fitted.schema.targets)
+    ]
+    headers = ["target", "labelled rows", "held out", "this model", "linear model", "the mean"]
+    lines += [f"Network: {facts['n_units']:,} units.", "", "Held-out mean squared error:"]
+    return facts, "\n".join([*lines, _table(facts["held_out"], headers)])
+
+
+def model_file(fitted: Model, versions: list[int]) -> Report:
+    facts, text = model(fitted)
+    settings = asdict(fitted.settings)
+    heading = f"Model, version {versions[-1]}. Kept versions: {', '.join(map(str, versions))}."
+    listed = ", ".join(f"{name}={value}" for name, value in settings.items())
+    facts = {"kind": "model", "versions": versions, "settings": settings} | facts
+    return facts, f"{heading}\nSettings: {listed}.\n{text}"
+
+
+def scores(n_rows: int, by_target: Sequence[Score]) -> Report:
+    targets = [asdict(score) for score in by_target]
+    facts: dict[str, Any] = {"rows": n_rows}
+    for key in ("mse", "relative_mse"):
+        known = [target[key] for target in targets if target[key] is not None]
+        facts[key] = float(np.mean(known)) if known else None
+    headers = ["target", "rows", "mean squared error", "over the variance"]
+    return facts | {"targets": targets}, _table(targets, headers)
+
+
+def store(view: View, readings: Moments, labels: Moments) -> Report:
+    columns = [
+        {
+            "number": column.number,
+            "name": column.label,
+            "role": role,
+            "missing": moments.n_rows - int(moments.count[i]),
+            "min": _finite(moments.low[i]),
+            "max": _finite(moments.high[i]),
+            "mean": _finite(moments.mean[i]) if moments.count[i] else None,
+            "std": _finite(deviation) if moments.count[i] else None,
+            "stuck": not varies(
+                moments.low[i], moments.high[i], view.table.arrays[column.array].dtype
+            ),
+        }
+        for role, chosen, moments in (
+            ("input", view.inputs, readings),
+            ("target", view.targets, labels),
+        )
+        for i, (column, deviation) in enumerate(zip(chosen, np.sqrt(moments.variance), strict=True))
+    ]
+    extras = [key for key in (TIME, GROUP) if key in view.table.arrays]
+    facts = {
+        "kind": "store",
+        "rows": readings.n_rows,
+        "channels": len(view.inputs),
+        "rows_with_gaps": readings.n_rows_with_gaps,
+        **{f"has_{key}": key in extras for key in (TIME, GROUP)},
+        "columns": columns,
+    }
+    beside = f", with {' and '.join(extras)}" if extras else ""
+    heading = (
+        f"{readings.n_rows:,} rows of {len(view.inputs):,} channels{beside}. "
+        f"{readings.n_rows_with_gaps:,} rows have NaN or infinite readings."
+    )
+    shown = [column | {"stuck": "yes" if column["stuck"] else ""} for column in columns]
+    return facts, f"{heading}\n\n{_table(shown, list(columns[0]))}"
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _table(records: list[dict[str, Any]], headers: list[str]) -> str:
+    """Lay out records. Text stays as it is, even a column name that looks like a number."""
+    rows = [[_cell(value) for value in record.values()] for record in records]
+    sides = ["left" if isinstance(value, str) else "right" for value in records[0].values()]
+    return tabulate(rows, headers, disable_numparse=True, colalign=sides)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value.isprintable() else repr(value)
+    return "-" if value is None else format(value, "," if isinstance(value, int) else ".4g")

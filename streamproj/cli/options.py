@@ -1,0 +1,145 @@
+"""Groups of options that several commands share. Each reaches a command as one argument."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import Field, fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamproj.errors import InputError
+from streamproj.settings import Offsets, OneOf, Settings, checked_settings
+
+if TYPE_CHECKING:
+    from streamproj.pipeline.runner import Runner
+
+Command = Callable[..., Any]
+RunnerFactory = Callable[[], AbstractContextManager["Runner"]]
+Report = tuple[dict[str, Any], str]
+
+
+def _bundle(
+    name: str, build: Callable[..., Any], *options: click.Option
+) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def bundled(**arguments: Any) -> Any:
+            values = {str(option.name): arguments.pop(str(option.name)) for option in options}
+            return command(**arguments, **{name: build(**values)})
+
+        declared = getattr(command, "__click_params__", [])
+        bundled.__click_params__ = [*declared, *reversed(options)]  # type: ignore[attr-defined]
+        return bundled
+
+    return decorate
+
+
+def _typed(text: str) -> Any:
+    """Turn digits into a number, and leave the rest for the setting's own check."""
+    word = str(text).strip().lower()
+    return int(word) if re.fullmatch(r"-?\d+", word) else word
+
+
+def _typed_list(text: str) -> list[Any]:
+    return [_typed(word) for word in text.replace(",", " ").split()]
+
+
+def _setting_option(setting: Field) -> click.Option:
+    flag, kind = setting.name.replace("_", "-"), setting.metadata["kind"]
+    common = {"default": setting.default, "help": setting.metadata["help"], "show_default": True}
+    if isinstance(setting.default, bool):
+        return click.Option([f"--{flag}/--no-{flag}"], **common)
+    if isinstance(kind, OneOf):
+        return click.Option([f"--{flag}"], type=click.Choice(kind.choices, False), **common)
+    if isinstance(kind, Offsets):
+        return click.Option([f"--{flag}"], type=_typed_list, metavar="N,N,...", **common)
+    return click.Option([f"--{flag}"], type=_typed, metavar="N", **common)
+
+
+def _choice(**values: Any) -> Any:
+    from streamproj.storage.choice import Choice
+
+    return Choice(**values)
+
+
+def _runner_factory(scheduler: str | None, workers: int | None) -> RunnerFactory:
+    """Put off starting a cluster until the command has checked its arguments."""
+    if scheduler and workers:
+        raise InputError("Give --scheduler or --workers, not both.")
+
+    @contextmanager
+    def start() -> Iterator["Runner"]:
+        from streamproj.pipeline.runner import Runner, Threads
+
+        if not (scheduler or workers):
+            yield Runner(Threads(), shows_progress=True)
+            return
+
+        from streamproj.pipeline.cluster import Cluster, local_cluster, remote_cluster
+
+        with remote_cluster(scheduler) if scheduler else local_cluster(workers or 1) as client:
+            yield Runner(Cluster(client), shows_progress=True)
+
+    return start
+
+
+_CHOICE_OPTIONS = (
+    click.Option(["--columns"], multiple=True, metavar="A,B", help="Use only these input columns."),
+    click.Option(
+        ["--exclude"], multiple=True, metavar="A,B", help="Leave these input columns out."
+    ),
+    click.Option(["--from", "start"], metavar="ROW|TIME", help="First row or time to use."),
+    click.Option(["--to", "stop"], metavar="ROW|TIME", help="First row or time not to use."),
+    click.Option(
+        ["--where"], multiple=True, metavar="TEST", help="Use only rows where, say, 'load>20'."
+    ),
+)
+_TARGET_OPTION = click.Option(
+    ["--target", "targets"],
+    multiple=True,
+    metavar="NAME",
+    help="A column to predict, in place of y.",
+)
+
+with_settings = _bundle(
+    "settings", lambda **values: checked_settings(values), *map(_setting_option, fields(Settings))
+)
+with_choice = _bundle("choice", _choice, *_CHOICE_OPTIONS)
+with_target_choice = _bundle("choice", _choice, _TARGET_OPTION, *_CHOICE_OPTIONS)
+with_overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+
+
+def with_runner(default_workers: int | None = None) -> Callable[[Command], Command]:
+    def build(scheduler: str | None, workers: int | None) -> RunnerFactory:
+        return _runner_factory(scheduler, workers or (None if scheduler else default_workers))
+
+    otherwise = f"default: {default_workers}" if default_workers else "default: threads, no cluster"
+    return _bundle(
+        "start_runner",
+        build,
+        click.Option(["--scheduler"], metavar="ADDRESS", help="Run on this Dask cluster."),
+        click.Option(
+            ["--workers"],
+            type=click.IntRange(1, 1024),
+            metavar="N",
+            help=f"Run on a local Dask cluster of N processes.  [{otherwise}]",
+        ),
+    )
+
+
+def reporting(command: Callable[..., Report]) -> Command:
+    """Print a command's result as text or JSON. Bad input gets one line; a bug its traceback."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @functools.wraps(command)
+    def report(as_json: bool, **arguments: Any) -> None:
+        try:
+            facts, text = command(**arguments)
+        except (InputError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        click.echo(json.dumps(facts, allow_nan=False) if as_json else text)
+
+    return report

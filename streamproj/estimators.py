@@ -1,0 +1,181 @@
+"""The scikit-learn estimators: they check their arguments and hand them to the pipeline."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from streamproj.errors import InputError
+from streamproj.model.file import load_model, save_model
+from streamproj.model.model import Model
+from streamproj.pipeline import apply
+from streamproj.pipeline.fit import extend, fit
+from streamproj.pipeline.runner import Runner, Threads, summarise
+from streamproj.rows import Rows
+from streamproj.settings import ProjectionSettings, Settings, checked_settings
+from streamproj.storage.arguments import is_out_of_core, view_of
+from streamproj.storage.locations import Location
+from streamproj.storage.view import View
+
+
+class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    model_: Model
+
+    @property
+    def references_(self) -> np.ndarray:
+        """The reference rows, in the units of X."""
+        return self.model_.projection.references
+
+    @property
+    def embedding_(self) -> np.ndarray:
+        """The references' coordinates, of zero mean and unit variance."""
+        return self.model_.projection.embedding
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.embedding_.shape[1]
+
+    def transform(self, X: Any, groups: Any = None) -> Any:
+        """Return each row's coordinates, lazily if X is out of core."""
+        return self._apply(apply.coordinates, X, groups)
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write the model, as a new version if one is there. `overwrite` replaces other stores."""
+        check_is_fitted(self)
+        save_model(self.model_, path, overwrite=overwrite)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fit(self, X: Any, y: Any, groups: Any) -> Self:
+        values = self.get_params()
+        if values["random_state"] is None or isinstance(
+            values["random_state"], np.random.RandomState
+        ):
+            values["random_state"] = check_random_state(values["random_state"]).randint(2**31 - 1)
+        settings = checked_settings(values)
+        view = view_of(X, y, groups)
+        return self._adopt(fit(view, settings, _runner(view)))
+
+    def _adopt(self, model: Model) -> Self:
+        self.model_, self.n_features_in_ = model, len(model.schema.inputs)
+        self.__dict__.pop("feature_names_in_", None)
+        if model.schema.names:
+            self.feature_names_in_ = np.array(model.schema.names, dtype=object)
+        return self
+
+    def _matching_view(self, X: Any, y: Any, groups: Any) -> View:
+        check_is_fitted(self)
+        view = view_of(X, y, groups)
+        if len(view.inputs) != self.n_features_in_:
+            raise InputError(
+                f"X has {len(view.inputs)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Pass the columns used in fit."
+            )
+        for fitted, given in zip(self.model_.schema.inputs, view.inputs, strict=True):
+            if None not in (fitted.name, given.name) and fitted.name != given.name:
+                raise InputError(
+                    f"Column {given.number} of X is {given.name!r}, but in fit it was "
+                    f"{fitted.name!r}. Pass X[model.feature_names_in_]."
+                )
+        return self.model_.schema.lagged(view)
+
+    def _apply(self, function: Callable[[Model, Rows], np.ndarray], X: Any, groups: Any) -> Any:
+        view = self._matching_view(X, None, groups)
+        work = partial(function, self.model_)
+        if is_out_of_core(X):
+            from streamproj.pipeline.lazy import lazy_rows
+
+            nothing = Rows(np.arange(0), np.empty((0, view.width)), np.empty((0, 0)))
+            return lazy_rows(view, work, work(nothing).shape[1:])
+        if len(view.plan.blocks) == 1:
+            return summarise(work, [view.block(view.rows)])
+        return np.concatenate(list(_runner(view).map("", view, work)))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ManifoldProjector(ProjectionSettings, _Estimator):
+    """Embeds a bounded set of reference rows, and places any other row by its neighbours.
+
+    The settings are described in docs/settings.md.
+    """
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Pick and embed the references. `y` is ignored."""
+        return self._fit(X, None, groups)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
+    """A network of Gaussian units over manifold coordinates and channels, fitted chunk by chunk.
+
+    The settings are described in docs/settings.md.
+    """
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit one target or several. NaN in `y` is a missing label; groups are held out whole."""
+        return self._fit(X, _required(y), groups)
+
+    def partial_fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Add rows to the output weights' sums. The first call is a `fit`, and fixes the basis."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, groups)
+        view = self._matching_view(X, _required(y), groups)
+        if len(view.targets) != (expected := len(self.model_.schema.targets)):
+            raise InputError(f"y has {len(view.targets)} targets, but the model has {expected}.")
+        return self._adopt(extend(self.model_, view, _runner(view)))
+
+    def predict(self, X: Any, groups: Any = None) -> Any:
+        """Return each row's prediction, lazily if X is out of core."""
+        return self._apply(apply.predictions, X, groups)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def load(path: Location, version: int | None = None) -> ManifoldRegressor | ManifoldProjector:
+    """Read a model that `save` or `streamproj fit` wrote: its current version, or a kept one."""
+    model = load_model(path, version)
+    kind = ManifoldRegressor if model.network else ManifoldProjector
+    return kind(**{f.name: getattr(model.settings, f.name) for f in fields(kind)})._adopt(model)
+
+
+def _required(y: Any) -> Any:
+    if y is None:
+        raise InputError("ManifoldRegressor requires y to be passed, but the target y is None.")
+    return y
+
+
+def _runner(view: View) -> Runner:
+    """Use the active Dask client, unless the rows are in memory and too few to share out."""
+    # No client can be active unless the caller has imported distributed, which is slow to import.
+    distributed = sys.modules.get("distributed")
+    is_small = len(view.plan.blocks) == 1 and isinstance(view.table.arrays["X"], np.ndarray)
+    if distributed is None or is_small:
+        return Runner(Threads())
+    try:
+        client = distributed.Client.current()
+    except ValueError:
+        return Runner(Threads())
+
+    from streamproj.pipeline.cluster import Cluster
+
+    return Runner(Cluster(client))

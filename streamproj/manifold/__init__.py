@@ -1,0 +1,1 @@
+"""Neighbours, reconstruction weights and the embedding of the references."""

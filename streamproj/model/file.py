@@ -1,0 +1,110 @@
+"""A model on disk: immutable numbered versions of arrays and JSON, and a pointer written last."""
+
+from typing import Any
+
+import numpy as np
+import zarr
+from cattrs.errors import BaseValidationError
+from cattrs.preconf.json import make_converter
+
+from streamproj.errors import InputError
+from streamproj.model.model import Model
+from streamproj.settings import Settings, checked_settings
+from streamproj.storage.arrays import StoredArray, create_array
+from streamproj.storage.locations import Location, is_taken, open_node, reading_metadata, staged
+
+FORMAT = 1
+_POINTER = "streamproj_model"
+_KEPT_VERSIONS = 5
+_ARRAY = "$array"
+
+# The JSON mirrors the fields of `Model`, so a change to those is a change of format.
+_converter = make_converter()
+_converter.register_structure_hook(np.ndarray, lambda array, _: array)
+_converter.register_structure_hook(Settings, lambda values, _: checked_settings(values))
+
+
+def is_model(location: Location) -> bool:
+    return is_taken(location) and _POINTER in open_node(location).attrs
+
+
+def kept_versions(location: Location) -> list[int]:
+    """Return the numbers of the complete versions. The last is current."""
+    return _open(location)[1]
+
+
+def save_model(model: Model, location: Location, *, overwrite: bool = False) -> None:
+    """Add a version to the model at `location`. Only with `overwrite` replace another store."""
+    try:
+        adds_version = is_model(location)
+    except InputError:
+        adds_version = False  # `staged` decides whether whatever is there may go.
+    if adds_version:
+        _open(location)
+        root = open_node(location, "r+")
+        assert isinstance(root, zarr.Group)
+        _add_version(root, model, kept_versions(location))
+    else:
+        with staged(location, overwrite=overwrite) as root:
+            _add_version(root, model, [])
+
+
+def load_model(location: Location, version: int | None = None) -> Model:
+    root, kept = _open(location)
+    if version is not None and version not in kept:
+        raise InputError(f"{location} has no version {version}; it keeps {kept}.")
+    with reading_metadata(location):
+        group = root[f"versions/{version or kept[-1]}"]
+        assert isinstance(group, zarr.Group)
+        fields = _read_arrays(group.attrs["model"], group, str(location))
+    try:
+        return _converter.structure(fields, Model)
+    except BaseValidationError as error:
+        raise InputError(f"{location} is damaged: its description is incomplete.") from error
+
+
+def _open(location: Location) -> tuple[zarr.Group, list[int]]:
+    root = open_node(location)
+    pointer: Any = root.attrs.get(_POINTER)
+    if pointer is None or not isinstance(root, zarr.Group):
+        raise InputError(f"{location} is not a streamproj model. Are the arguments in order?")
+    if pointer["format"] > FORMAT:
+        raise InputError(f"{location} was written by a newer streamproj. Upgrade to read it.")
+    return root, pointer["versions"]
+
+
+def _add_version(root: zarr.Group, model: Model, earlier: list[int]) -> None:
+    versions = root.require_group("versions")
+    present = [int(name) for name in versions.group_keys()]  # A killed save may have left one.
+    number = max(present, default=0) + 1
+    group = versions.create_group(str(number))
+    group.attrs["model"] = _write_arrays(_converter.unstructure(model), group, ())
+    kept = [*earlier, number][-_KEPT_VERSIONS:]
+    root.attrs[_POINTER] = {"format": FORMAT, "versions": kept}
+    for stale in set(present) - set(kept):
+        del versions[str(stale)]
+
+
+def _write_arrays(value: Any, group: zarr.Group, path: tuple[str, ...]) -> Any:
+    """Store the arrays of a nested structure under their paths, and return the rest as JSON."""
+    if isinstance(value, np.ndarray):
+        name = ".".join(path)
+        create_array(group, name, value, len(value))[...] = value
+        return {_ARRAY: name}
+    if isinstance(value, dict):
+        return {key: _write_arrays(item, group, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_write_arrays(item, group, (*path, str(i))) for i, item in enumerate(value)]
+    return value
+
+
+def _read_arrays(value: Any, group: zarr.Group, location: str) -> Any:
+    if isinstance(value, dict) and _ARRAY in value:
+        array = group[value[_ARRAY]]
+        assert isinstance(array, zarr.Array)
+        return np.asarray(StoredArray.whole(array, f"{location}/{array.path}", complete=True))
+    if isinstance(value, dict):
+        return {key: _read_arrays(item, group, location) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_read_arrays(item, group, location) for item in value]
+    return value

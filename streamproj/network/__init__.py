@@ -1,0 +1,1 @@
+"""Gaussian units, their tuning, and least squares from sums."""

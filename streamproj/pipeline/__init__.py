@@ -1,0 +1,1 @@
+"""The passes over the data, and who runs them."""

@@ -1,0 +1,1 @@
+"""Mergeable summaries of rows: column statistics and bounded samples."""

@@ -1,0 +1,1 @@
+"""Zarr stores and other arrays, read and written by blocks of rows."""

@@ -1,0 +1,119 @@
+"""A block: a range of rows of a table, and how to turn it into the rows that a pass sees."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamproj.rows import Rows
+from streamproj.storage.table import GROUP, TIME
+
+COMPARISONS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+
+
+class Pick(NamedTuple):
+    """Columns of one array."""
+
+    array: str
+    positions: np.ndarray
+
+    def read(self, pieces: dict[str, np.ndarray]) -> np.ndarray:
+        piece = pieces[self.array]
+        piece = piece[:, None] if piece.ndim == 1 else piece
+        is_whole = np.array_equal(self.positions, np.arange(piece.shape[1]))
+        return piece if is_whole else piece.take(self.positions, axis=1)
+
+
+class Condition(NamedTuple):
+    column: Pick
+    comparison: str
+    value: Any
+
+    def holds(self, pieces: dict[str, np.ndarray]) -> np.ndarray:
+        values = self.column.read(pieces)[:, 0]
+        if isinstance(self.value, str):
+            values = values.astype(np.dtypes.StringDType())
+        present = values == values  # A gap meets no condition, not even "!=".
+        return present & COMPARISONS[self.comparison](values, self.value)
+
+
+class Recipe(NamedTuple):
+    """Which columns and rows to take, and which earlier rows to set beside them."""
+
+    inputs: tuple[Pick, ...]
+    targets: tuple[Pick, ...]
+    conditions: tuple[Condition, ...]
+    lags: tuple[int, ...]
+    longest_step: float | None  # Rows further apart in time are not each other's history.
+    first_index: int  # The index of the table's row 0, where earlier rows came separately.
+
+    @property
+    def arrays(self) -> set[str]:
+        picks = (*self.inputs, *self.targets, *(condition.column for condition in self.conditions))
+        return {pick.array for pick in picks}
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """`pieces` holds each array's rows, unread, from `n_before` rows ahead of row `start`."""
+
+    start: int
+    n_before: int
+    pieces: dict[str, Any]
+    recipe: Recipe
+
+    def read(self) -> Rows:
+        """Select rows and columns, and add the lagged inputs."""
+        pieces, recipe = {key: np.asarray(piece) for key, piece in self.pieces.items()}, self.recipe
+        X = _side_by_side(recipe.inputs, pieces)
+        y = _side_by_side(recipe.targets, pieces) if recipe.targets else np.empty((len(X), 0))
+        index = np.arange(len(X)) + (recipe.first_index + self.start - self.n_before)
+        rows = Rows(index, X, y.astype(np.float64), pieces.get(TIME), pieces.get(GROUP))
+        if recipe.lags:
+            rows = _with_lags(rows, self.n_before, recipe.lags, recipe.longest_step)
+        if recipe.conditions:
+            met = np.all([condition.holds(pieces) for condition in recipe.conditions], axis=0)
+            rows = rows.take(met[self.n_before :])
+        return rows
+
+
+def time_steps(time: np.ndarray) -> np.ndarray:
+    """Return the differences between times: in seconds for dates, and NaN beside a missing one."""
+    steps = np.diff(time.astype(np.int64) if time.dtype.kind == "u" else time)
+    return steps / np.timedelta64(1, "s") if time.dtype.kind in "mM" else steps.astype(np.float64)
+
+
+def _side_by_side(picks: tuple[Pick, ...], pieces: dict[str, np.ndarray]) -> np.ndarray:
+    parts = [pick.read(pieces) for pick in picks]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+def _with_lags(
+    rows: Rows, n_before: int, lags: tuple[int, ...], longest_step: float | None
+) -> Rows:
+    """Return the rows after the first `n_before`, as [now, first lag, second lag, ...]."""
+    breaks = np.zeros(len(rows), bool)
+    if rows.group is not None:
+        breaks[1:] |= rows.group[1:] != rows.group[:-1]
+    if rows.time is not None and longest_step is not None:
+        steps = time_steps(rows.time)
+        breaks[1:] |= ~((steps >= 0) & (steps <= longest_step))
+    position = np.arange(len(rows))
+    history = (position - np.maximum.accumulate(np.where(breaks, position, 0)))[n_before:]
+
+    shape = (len(history), len(lags) + 1, rows.X.shape[1])
+    wide = np.full(shape, np.nan, np.result_type(rows.X, np.float32))
+    for slot, lag in enumerate((0, *lags)):
+        known = history >= lag
+        wide[known, slot] = rows.X[position[n_before:][known] - lag]
+    own = rows.take(slice(n_before, None))
+    return Rows(own.index, wide.reshape(len(own), shape[1] * shape[2]), own.y, own.time, own.group)

@@ -1,0 +1,92 @@
+"""Any source of rows as one table of numbered columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Self
+
+from streamproj.errors import InputError
+from streamproj.storage.commit import Commit
+
+MOST_COLUMNS = 100_000
+TIME, GROUP = "time", "group"
+
+
+@dataclass(frozen=True)
+class Column:
+    number: int  # Counts the channels from 0, and goes on through the columns of `y`.
+    name: str | None
+    array: str
+    position: int
+
+    @property
+    def label(self) -> str:
+        return self.name if self.name is not None else str(self.number)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Arrays of equal length, each in memory, in Zarr or in Dask. Nothing is read yet."""
+
+    name: str
+    arrays: dict[str, Any]
+    channels: tuple[Column, ...]
+    labels: tuple[Column, ...]
+    n_rows: int
+    commit: Commit | None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        arrays: Mapping[str, Any],
+        channel_arrays: Sequence[str],
+        label_array: str | None,
+        names: Mapping[str, Sequence[Any] | None],
+        commit: Commit | None = None,
+    ) -> Self:
+        """Check the arrays' shapes and types, and number their columns."""
+        lengths = {key: array.shape[0] for key, array in arrays.items()}
+        first = channel_arrays[0]
+        n_rows = commit.rows if commit else lengths[first]
+        for key, length in lengths.items():
+            if commit and length < n_rows:
+                raise InputError(f"{name} is damaged: {key} has {length:,} of its {n_rows:,} rows.")
+            if not commit and length != n_rows:
+                raise InputError(
+                    f"In {name}, {first} has {n_rows:,} rows but {key} has {length:,}. "
+                    "They must have the same length."
+                )
+            if key in (TIME, GROUP) and len(arrays[key].shape) != 1:
+                raise InputError(f"In {name}, {key} must have one dimension.")
+        columns: list[Column] = []
+        for key in [*channel_arrays, *filter(None, [label_array])]:
+            columns += _columns(name, key, arrays[key], names.get(key), len(columns))
+        channels = tuple(column for column in columns if column.array != label_array)
+        return cls(name, dict(arrays), channels, tuple(columns[len(channels) :]), n_rows, commit)
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.channels + self.labels
+
+
+def _columns(
+    table: str, key: str, array: Any, names: Sequence[Any] | None, first: int
+) -> list[Column]:
+    width = prod(array.shape[1:])
+    if len(array.shape) > 2:
+        raise InputError(f"In {table}, {key} has shape {array.shape}; it must be rows × columns.")
+    if array.dtype.kind not in "biuf":
+        raise InputError(
+            f"In {table}, {key} holds {array.dtype} values; it must hold real numbers."
+        )
+    if first + width > MOST_COLUMNS:
+        raise InputError(
+            f"{table} has {first + width:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Are its rows and columns swapped?"
+        )
+    if names is not None and len(names) != width:
+        raise InputError(f"In {table}, {key} has {width} columns but {len(names)} column names.")
+    return [
+        Column(first + i, None if names is None else str(names[i]), key, i) for i in range(width)
+    ]

@@ -1,0 +1,120 @@
+"""The chosen part of a table, and the plan that cuts it into blocks and tasks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from streamproj.errors import InputError
+from streamproj.storage.arrays import StoredArray
+from streamproj.storage.blocks import Block, Condition, Pick, Recipe
+from streamproj.storage.table import GROUP, MOST_COLUMNS, TIME, Column, Table
+
+_BLOCK_BYTES = 16 << 20
+_LARGEST_BLOCK_BYTES = 128 << 20
+_BLOCK_ROWS = 1 << 16
+_FEWEST_TASKS = 64
+_MOST_BLOCKS_PER_TASK = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Row ranges that follow from the table alone, so that no result depends on who runs them."""
+
+    rows: range
+    block_rows: int
+    blocks_per_task: int
+
+    @property
+    def blocks(self) -> range:
+        """The block numbers. Block i starts at row i × block_rows, in line with the chunks."""
+        return range(self.rows.start // self.block_rows, -(-self.rows.stop // self.block_rows))
+
+    def span(self, block: int) -> range:
+        start, stop = block * self.block_rows, (block + 1) * self.block_rows
+        return range(max(start, self.rows.start), min(stop, self.rows.stop))
+
+    def tasks(self) -> Iterator[list[range]]:
+        for first in range(0, len(self.blocks), self.blocks_per_task):
+            yield [self.span(block) for block in self.blocks[first : first + self.blocks_per_task]]
+
+    def glimpse(self, n_blocks: int) -> list[list[range]]:
+        """Return tasks for a few blocks, spread from the first row to the last."""
+        chosen = np.unique(np.linspace(self.blocks[0], self.blocks[-1], n_blocks).round())
+        return [[self.span(int(block))] for block in chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    table: Table
+    inputs: tuple[Column, ...]
+    targets: tuple[Column, ...]
+    rows: range
+    conditions: tuple[Condition, ...] = ()
+    lags: tuple[int, ...] = ()
+    longest_step: float | None = None
+    first_index: int = 0
+
+    def __post_init__(self) -> None:
+        if self.width > MOST_COLUMNS:
+            raise InputError(
+                f"These lags make {self.width:,} inputs; the limit is {MOST_COLUMNS:,}."
+            )
+
+    @property
+    def width(self) -> int:
+        """The number of inputs, lagged ones included."""
+        return len(self.inputs) * (len(self.lags) + 1)
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.conditions) or len(self.rows) < self.table.n_rows
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Take whole chunks, about 16 MiB of them at a time; split only those above 128 MiB."""
+        sizes = {key: _row_bytes(array) for key, array in self._arrays.items()}
+        row_bytes = sum(sizes.values()) + 8 * len(self.inputs) * len(self.lags)
+        chunk_rows = _chunk_rows(self._arrays[max(sizes, key=sizes.__getitem__)])
+        wanted = max(min(_BLOCK_BYTES // row_bytes, _BLOCK_ROWS), 1)
+        n_splits = -(-chunk_rows * row_bytes // _LARGEST_BLOCK_BYTES)
+        block_rows = -(-chunk_rows // n_splits) * max(round(wanted / chunk_rows), 1)
+        # Rows that are not in a store travel with their task, so those tasks stay small.
+        are_stored = all(isinstance(array, StoredArray) for array in self._arrays.values())
+        per_task = len(self.rows) // block_rows // _FEWEST_TASKS if are_stored else 1
+        return Plan(self.rows, block_rows, min(max(per_task, 1), _MOST_BLOCKS_PER_TASK))
+
+    def block(self, span: range) -> Block:
+        n_before = min(max(self.lags, default=0), span.start)
+        rows = slice(span.start - n_before, span.stop)
+        pieces = {key: array[rows] for key, array in self._arrays.items()}
+        return Block(span.start, n_before, pieces, self._recipe)
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        picks = _picks(self.inputs), _picks(self.targets)
+        return Recipe(*picks, self.conditions, self.lags, self.longest_step, self.first_index)
+
+    @cached_property
+    def _arrays(self) -> dict[str, Any]:
+        needed = self._recipe.arrays | {TIME, GROUP}
+        return {key: array for key, array in self.table.arrays.items() if key in needed}
+
+
+def _picks(columns: Sequence[Column]) -> tuple[Pick, ...]:
+    runs = groupby(columns, key=lambda column: column.array)
+    return tuple(Pick(key, np.array([column.position for column in run])) for key, run in runs)
+
+
+def _row_bytes(array: Any) -> int:
+    return prod(array.shape[1:]) * max(array.dtype.itemsize, 4)
+
+
+def _chunk_rows(array: Any) -> int:
+    if isinstance(array, StoredArray):
+        return array.array.chunks[0]
+    return max(getattr(array, "chunksize", (1,))[0], 1)
