@@ -21,6 +21,7 @@ _COST_PER_CANDIDATE_CHANNEL = 8
 _BUNDLE = 8
 _LANES = 64
 _BISECTIONS = 24
+_FARTHEST = 1e30
 _TILE_ROWS = 96
 
 
@@ -151,6 +152,8 @@ def _search(
         count = min(tile_rows, n_rows - start)
         for i in range(count):
             squares[i] = _centre_row(rows[start + i], centre, shrink, centred[i])
+            if squares[i] > _FARTHEST:  # It would overflow. The centre's bounds hold for it too.
+                centred[i], squares[i] = 0, 0
         if axes.size:
             np.dot(centred[:count], axes, kept[:count])
         for i in range(count):

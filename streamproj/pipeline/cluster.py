@@ -9,10 +9,11 @@ from typing import Any
 
 import dask
 import numpy as np
-from distributed import Client, LocalCluster, WorkerPlugin, get_worker
+from distributed import Client, LocalCluster, Worker, WorkerPlugin, get_worker
 
 from streamproj.errors import InputError
 from streamproj.pipeline.runner import Tasks, Work, combine, summarise
+from streamproj.pipeline.threads import one_blas_thread
 from streamproj.storage.blocks import Block
 
 _PATIENCE_SECONDS = 10
@@ -31,6 +32,12 @@ class _SharedWork(WorkerPlugin):
 
     def __init__(self, work: Work[Any]) -> None:
         self.work = work
+
+    def setup(self, worker: Worker) -> None:
+        self._limit = one_blas_thread()
+
+    def teardown(self, worker: Worker) -> None:
+        self._limit.__exit__(None, None, None)
 
 
 class Cluster:

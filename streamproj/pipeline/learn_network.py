@@ -27,9 +27,13 @@ def learn_design(
     tunes = settings.tune and len(labelled) >= _FEWEST_TO_TUNE
     roles = Roles.deal(labelled, cross_validated=len(labelled) < _FEWEST_TO_TUNE, seed=seed)
     n_coordinates = 0 if settings.inputs == "channels" else projection.embedding.shape[1]
-    inputs = Inputs(
-        n_coordinates, 0.3, ChannelMap.learn(pool.scaled, pool.scaled[pool.is_supported])
-    )
+    channels = ChannelMap.learn(pool.scaled, pool.scaled[pool.is_supported])
+    if channels.is_reduced and not roles.cross_validated:
+        rows = np.flatnonzero(roles.parts(labelled) == TRAIN)[: (4 << 20) // labelled.X.shape[1]]
+        channels = channels.with_relevant(
+            pool.scaling.apply(labelled.X[rows]), targets.apply(y[rows])
+        )
+    inputs = Inputs(n_coordinates, 0.3, channels)
     u = inputs.of(projection, labelled.X)
     seen = n_coordinates if settings.inputs == "manifold" else inputs.width
     n_units = or_auto(settings.n_units, 256)

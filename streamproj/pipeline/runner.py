@@ -58,7 +58,8 @@ class Threads:
 
         pool = ThreadPoolExecutor(n_threads := cpu_count())
         try:
-            yield Tasks(lambda blocks: pool.submit(summarise, work, blocks), merge, n_threads)
+            with one_blas_thread():
+                yield Tasks(lambda blocks: pool.submit(summarise, work, blocks), merge, n_threads)
         finally:
             pool.shutdown(cancel_futures=True)
 

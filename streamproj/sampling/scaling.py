@@ -32,15 +32,14 @@ class Scaling:
         centre, deviation, width = np.transpose(
             [_spread(sample[:, c], moments.low[c], moments.high[c]) for c in live]
         )
-        scales = {
+        if method == "auto":
             # A rarely active channel has a small deviation, and dividing by it would let that
             # channel drown the others whenever it is active.
-            "auto": np.maximum(deviation, width / _GAUSSIAN_WIDTH),
-            "standard": deviation,
-            "shared": np.full(len(live), np.hypot.reduce(deviation) / np.sqrt(len(live))),
-            "none": np.ones(len(live)),
-        }
-        return cls(live, centre.copy(), scales[method].copy())
+            deviation = np.maximum(deviation, width / _GAUSSIAN_WIDTH)
+        elif method != "standard":
+            # One common factor changes no neighbour and no weight, so "none" may use it too.
+            deviation = np.full(len(live), np.hypot.reduce(deviation) / np.sqrt(len(live)))
+        return cls(live, centre.copy(), deviation.copy())
 
     @property
     def varying(self) -> np.ndarray:
@@ -64,8 +63,9 @@ def varies(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> np.ndarray:
         widened = (
             (low.astype(np.float32) == low) & (high.astype(np.float32) == high) & (size < 2**20)
         )
-        step = np.where(widened, np.spacing(size.astype(np.float32)), 0.0)
-        step = np.fmax(step, np.spacing(size.astype(dtype)))
+        step = np.fmax(widened * np.finfo(np.float32).eps, np.finfo(dtype).eps) * size
+        # Stuck at zero, the steps are the type's smallest numbers.
+        step = np.fmax(step, np.fmax(widened * 1.5e-45, np.finfo(dtype).smallest_subnormal))
         return high - low > _ROUNDING_STEPS * np.fmax(step, np.finfo(np.float64).tiny)
 
 

@@ -13,7 +13,7 @@ from streamproj.storage.blocks import COMPARISONS, Condition, Pick
 from streamproj.storage.table import GROUP, TIME, Column, Table
 from streamproj.storage.view import View
 
-_COMPARISON = re.compile(rf"(.+?)({'|'.join(COMPARISONS)})([^<>=]+)")
+_COMPARISON = re.compile(rf"([^<>=]+?)({'|'.join(COMPARISONS)})([^<>=]+)")
 
 
 class ColumnFinder:
@@ -139,7 +139,8 @@ def _time(text: str, table: Table) -> Any:
     import pandas as pd
 
     try:
-        moment = pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None).as_unit("ns")
+        moment = pd.to_datetime(text.strip() or "?", format="ISO8601", utc=True)
+        moment = moment.tz_localize(None).as_unit("ns")
     except ValueError:
         raise InputError(
             f"{text!r} is neither a row number nor an ISO 8601 time, such as 2026-03-01 or "

@@ -1,0 +1,63 @@
+import json
+
+import numpy as np
+import pytest
+import zarr
+from click.testing import CliRunner
+from hypothesis import settings
+
+from streamproj.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def make_store(tmp_path):
+    """Write arrays with plain Zarr, as another program would."""
+
+    def make(name="data.zarr", chunk_rows=500, columns=None, zarr_format=3, **arrays):
+        group = zarr.open_group(tmp_path / name, mode="w", zarr_format=zarr_format)
+        for key, values in arrays.items():
+            values = np.asarray(values)
+            chunks = (chunk_rows, *values.shape[1:])
+            group.create_array(key, shape=values.shape, dtype=values.dtype, chunks=chunks)[:] = (
+                values
+            )
+        for key, names in (columns or {}).items():
+            group[key].attrs["columns"] = names
+        return str(tmp_path / name)
+
+    return make
+
+
+class Commands:
+    def run(self, *arguments):
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    def text(self, *arguments):
+        result = self.run(*arguments)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    def json(self, *arguments):
+        return json.loads(self.text(*arguments, "--json"))
+
+    def error(self, *arguments):
+        result = self.run(*arguments)
+        assert result.exit_code != 0
+        assert result.stdout == ""
+        (message,) = [line for line in result.stderr.splitlines() if line.startswith("Error")]
+        return message
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Commands()
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a few thousand rows span many blocks and several blocks a task."""
+    monkeypatch.setattr("streamproj.storage.view._BLOCK_ROWS", 250)
+    monkeypatch.setattr("streamproj.storage.view._FEWEST_TASKS", 5)
