@@ -18,7 +18,7 @@ _N_PROBES = 48
 # Costs in float32 multiply-adds of a matrix product, measured on AVX2.
 _COST_PER_CANDIDATE = 500
 _COST_PER_CANDIDATE_CHANNEL = 8
-_BUNDLE = 8
+_BUNDLE = 4
 _LANES = 64
 _BISECTIONS = 24
 _FARTHEST = 1e30
@@ -145,6 +145,7 @@ def _search(
     open_lanes = np.empty(_LANES + 1, np.uint32)
     open_bundles = np.empty(len(bundles) + 1, np.uint32)
     candidates = np.empty(table.shape[1] + 1, np.uint32)
+    measured = np.empty(table.shape[1])
     origin = np.zeros(1, np.uint32)
     shrink = 1 / unit
 
@@ -166,10 +167,9 @@ def _search(
         np.dot(terms[:count], table, bounds[:count])
 
         for i in range(count):
-            row, scores = rows[start + i], bounds[i]
-            nearest, found = neighbors[start + i], distances[start + i]
+            at, scores = start + i, bounds[i]
             for slot in range(n_neighbors):
-                nearest[slot], found[slot] = 0, np.inf
+                neighbors[at, slot], distances[at, slot] = 0, np.inf
             _minima(scores, bundles, lanes)
             # The first round takes the lowest bounds. Their true distances set the limit for
             # the second, which is not needed where the bound is tight.
@@ -180,11 +180,16 @@ def _search(
                 n = _members_within(lanes, 1, origin, 1, limit, open_lanes)
                 n = _members_within(bundles, _LANES, open_lanes, n, limit, open_bundles)
                 n = _members_within(scores, len(bundles), open_bundles, n, limit, candidates)
+                n_measured = 0
                 for c in range(n):
                     j = candidates[c]
                     if floor < scores[j] <= reach and j < len(references):
-                        _insert(nearest, found, j, _squared_distance(row, references[j]))
-                        reach = found[-1] * shrink * shrink - (1 - rounding) * squares[i]
+                        candidates[n_measured] = j
+                        measured[n_measured] = _squared_distance(rows, at, references, j)
+                        n_measured += 1
+                for c in range(n_measured):
+                    _insert(neighbors, distances, at, candidates[c], measured[c])
+                reach = distances[at, -1] * shrink * shrink - (1 - rounding) * squares[i]
                 floor, limit = limit, reach
     return neighbors, distances
 
@@ -197,7 +202,7 @@ def _rerank(
     distances = np.full(candidates.shape, np.inf)
     for i in range(len(rows)):
         for j in candidates[i]:
-            _insert(neighbors[i], distances[i], j, _squared_distance(rows[i], references[j]))
+            _insert(neighbors, distances, i, j, _squared_distance(rows, i, references, j))
     return neighbors, distances
 
 
@@ -259,21 +264,20 @@ def _members_within(
 
 
 @numba.njit(fastmath={"reassoc", "contract"})
-def _squared_distance(a: np.ndarray, b: np.ndarray) -> float:
+def _squared_distance(rows: np.ndarray, i: int, references: np.ndarray, j: int) -> float:
     total = 0.0
-    for c in range(len(a)):
-        total += (a[c] - b[c]) ** 2
+    for c in range(rows.shape[1]):
+        total += (rows[i, c] - references[j, c]) ** 2
     return total
 
 
 @numba.njit
-def _insert(nearest: np.ndarray, found: np.ndarray, j: int, distance: float) -> None:
-    slot = len(found)
-    while slot > 0 and (
-        distance < found[slot - 1] or (distance == found[slot - 1] and j < nearest[slot - 1])
+def _insert(neighbors: np.ndarray, distances: np.ndarray, i: int, j: int, distance: float) -> None:
+    slot = last = np.int64(neighbors.shape[1] - 1)
+    while slot >= 0 and (
+        distance < distances[i, slot] or (distance == distances[i, slot] and j < neighbors[i, slot])
     ):
-        if slot < len(found):
-            nearest[slot], found[slot] = nearest[slot - 1], found[slot - 1]
+        if slot < last:
+            neighbors[i, slot + 1], distances[i, slot + 1] = neighbors[i, slot], distances[i, slot]
+        neighbors[i, slot], distances[i, slot] = j, distance
         slot -= 1
-    if slot < len(found):
-        nearest[slot], found[slot] = j, distance

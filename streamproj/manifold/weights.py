@@ -4,7 +4,9 @@ import numba
 import numpy as np
 
 REGULARISATION = 1e-3
-_LANES = 32  # Rows solved side by side: their small Cholesky factorisations vectorise that way.
+# Rows solved side by side, so that their small factorisations vectorise. A power of two would
+# put the entries of one matrix in the same cache sets.
+_LANES = 72
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
@@ -15,7 +17,7 @@ def reconstruction_weights(
     n_rows, k = neighbors.shape
     padded = -(-k // 3) * 3
     weights = np.empty((n_rows, k))
-    offsets = np.zeros((padded, -(-rows.shape[1] // 8) * 8))
+    offsets = np.zeros((padded, -(-rows.shape[1] // 4) * 4))
     grams = np.zeros((padded, padded, _LANES))
     solved = np.empty((k, _LANES))
     for start in range(0, n_rows, _LANES):

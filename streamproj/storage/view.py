@@ -17,7 +17,7 @@ from streamproj.storage.table import GROUP, MOST_COLUMNS, TIME, Column, Table
 _BLOCK_BYTES = 16 << 20
 _LARGEST_BLOCK_BYTES = 128 << 20
 _BLOCK_ROWS = 1 << 16
-_FEWEST_TASKS = 64
+_FEWEST_TASKS = 32
 _MOST_BLOCKS_PER_TASK = 16
 
 
