@@ -1,7 +1,6 @@
 """Timing and memory, measured the same way for streamproj and for its peers."""
 
 import json
-import subprocess
 import sys
 import tempfile
 import time

@@ -1,7 +1,6 @@
 """The scikit-learn estimators: they check their arguments and hand them to the pipeline."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Self
@@ -17,12 +16,14 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from streamproj.errors import InputError
+from streamproj.manifold.dimension import Dimension
+from streamproj.model import calculus, outputs
 from streamproj.model.file import load_model, save_model
 from streamproj.model.model import Model
-from streamproj.pipeline import apply
+from streamproj.model.network import Network
+from streamproj.model.projection import Projection
 from streamproj.pipeline.fit import extend, fit
 from streamproj.pipeline.runner import Runner, Threads, summarise
-from streamproj.rows import Rows
 from streamproj.settings import ProjectionSettings, Settings, checked_settings
 from streamproj.storage.arguments import is_out_of_core, view_of
 from streamproj.storage.locations import Location
@@ -43,12 +44,31 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return self.model_.projection.embedding
 
     @property
+    def dimension_(self) -> Dimension:
+        """Two estimates of the manifold's dimension: `by_neighbors` and `by_balls`."""
+        return self.model_.projection.dimension
+
+    @property
     def _n_features_out(self) -> int:
         return self.embedding_.shape[1]
 
     def transform(self, X: Any, groups: Any = None) -> Any:
         """Return each row's coordinates, lazily if X is out of core."""
-        return self._apply(apply.coordinates, X, groups)
+        return self._apply(outputs.coordinates, X, groups)["coordinates"]
+
+    def novelty(self, X: Any, groups: Any = None, *, by_channel: bool = False) -> Any:
+        """Score how unlike the fitted rows each row is; 1% of rows like those score above 1.
+
+        With `by_channel`, return each channel's part in that score, of shape (rows, channels).
+        """
+        output = outputs.novelty_by_channel if by_channel else outputs.novelty
+        return self._apply(output, X, groups)["novelty"]
+
+    def novelty_channel(self, X: Any, groups: Any = None) -> Any:
+        """Name, for each row, the channel that adds most to its novelty."""
+        positions = self._apply(outputs.novelty, X, groups)["novelty_channel"]
+        name = np.array(self.model_.schema.input_labels).take
+        return positions.map_blocks(name) if is_out_of_core(X) else name(positions)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write the model, as a new version if one is there. `overwrite` replaces other stores."""
@@ -96,17 +116,17 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 )
         return self.model_.schema.lagged(view)
 
-    def _apply(self, function: Callable[[Model, Rows], np.ndarray], X: Any, groups: Any) -> Any:
+    def _apply(self, output: outputs.Output, X: Any, groups: Any) -> dict[str, Any]:
         view = self._matching_view(X, None, groups)
-        work = partial(function, self.model_)
+        work = partial(outputs.computed, output, self.model_)
         if is_out_of_core(X):
-            from streamproj.pipeline.lazy import lazy_rows
+            from streamproj.pipeline.lazy import lazy_outputs
 
-            nothing = Rows(np.arange(0), np.empty((0, view.width)), np.empty((0, 0)))
-            return lazy_rows(view, work, work(nothing).shape[1:])
+            return lazy_outputs(view, work)
         if len(view.plan.blocks) == 1:
             return summarise(work, [view.block(view.rows)])
-        return np.concatenate(list(_runner(view).map("", view, work)))
+        blocks = list(_runner(view).map("", view, work))
+        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -143,7 +163,31 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
 
     def predict(self, X: Any, groups: Any = None) -> Any:
         """Return each row's prediction, lazily if X is out of core."""
-        return self._apply(apply.predictions, X, groups)
+        return self._apply(outputs.prediction, X, groups)["prediction"]
+
+    def predict_interval(self, X: Any, level: float = 0.9, groups: Any = None) -> tuple[Any, Any]:
+        """Return (low, high), between which a share `level` of held-out labels lay."""
+        found = self._apply(partial(outputs.interval, level), X, groups)
+        return found["low"], found["high"]
+
+    def gradient(self, X: Any, groups: Any = None) -> Any:
+        """Return slopes in X's units, of shape (rows, channels) or (rows, targets, channels)."""
+        return self._apply(outputs.gradient, X, groups)["gradient"]
+
+    def extrema(self, target: int = 0) -> calculus.Extrema:
+        """Find the lowest and the highest prediction on the data's manifold."""
+        return calculus.extrema(*self._for_target(target))
+
+    def integral(self, target: int = 0, dimension: int | None = None) -> calculus.Integral:
+        """Integrate the prediction over the manifold, of the estimated or a given dimension."""
+        fitted = self._for_target(target)
+        return calculus.integral(*fitted, dimension or max(round(self.dimension_.by_neighbors), 1))
+
+    def _for_target(self, target: int) -> tuple[Projection, Network, int]:
+        check_is_fitted(self)
+        if target not in range(count := len(self.model_.schema.targets)):
+            raise InputError(f"target must be a position from 0 to {count - 1}, not {target!r}.")
+        return self.model_.projection, self.model_.require_network(), target
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,13 +1,25 @@
 """Linear algebra that several stages share."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import cache
 
 import numpy as np
 import scipy.linalg
+from threadpoolctl import ThreadpoolController
 
 _TILE_VALUES = 1 << 17
 _OVERSAMPLING = 16
 _POWER_ITERATIONS = 2
+_controller = cache(ThreadpoolController)  # It finds loaded libraries: NumPy's and SciPy's BLAS.
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Keep cores from being oversubscribed, and sums in one order.
+
+    Enter this around a pass and in each task: some limits hold per process, some per thread.
+    """
+    return _controller().limit(limits=1, user_api="blas")
 
 
 def tiles(n_rows: int, width: int) -> Iterator[slice]:

@@ -71,7 +71,7 @@ class ProjectionSettings:
     n_neighbors: Count = _setting("auto", Whole(1, 256), "References that place each row.")
     sampler: str = _choice("How references are picked.", "coverage", "reservoir")
     neighbors: str = _choice("How neighbours are found.", "auto", "exact", "pynndescent")
-    embedding: str = _choice("How references get their coordinates.", "lle")
+    embedding: str = _choice("How references get their coordinates.", "lle", "isomap", "som", "pca")
     scale: str = _choice("How channels are scaled.", "auto", "standard", "shared", "none")
     lags: Sequence[int] | None = _setting(None, Offsets(), "Earlier rows to add as inputs.")
     random_state: int = _setting(
@@ -81,7 +81,7 @@ class ProjectionSettings:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Settings(ProjectionSettings):
-    n_units: Count = _setting("auto", Whole(0, 4096), "Gaussian units in the network.")
+    n_units: Count = _setting("auto", Whole(0, 4096), "Gaussian units in each bank of the network.")
     inputs: str = _choice("What the network sees.", "both", "manifold", "channels")
     tune: bool = _choice("Tune the units' centres and widths.", True, False)
 

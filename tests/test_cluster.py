@@ -75,7 +75,7 @@ def test_estimators_use_the_active_client(client):
     expected = ManifoldRegressor(**QUICK).fit(da.from_array(X, (500, 6)), y).predict(X)
     tasks_run = lambda: sum(
         client.run(lambda dask_worker: dask_worker.state.executed_count).values()
-    )  # noqa: E731
+    )
     with client.as_current():
         held = client.persist(da.from_array(X, (500, 6)))
         before = tasks_run()

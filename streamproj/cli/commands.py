@@ -1,12 +1,14 @@
 """The commands: each parses, calls the library, and returns what to print."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamproj.cli.options import (
+    Command,
     Report,
     RunnerFactory,
     reporting,
@@ -20,6 +22,7 @@ from streamproj.errors import InputError
 from streamproj.settings import Settings
 
 if TYPE_CHECKING:
+    from streamproj.model.outputs import Output
     from streamproj.storage.choice import Choice
 
 
@@ -34,7 +37,7 @@ def main() -> None:
 @with_runner(default_workers=2)
 @click.option("--keep", metavar="FOLDER", help="Leave the data and the model in this folder.")
 @click.option(
-    "--rows", type=click.IntRange(100), default=200_000, show_default=True, help="Rows to make."
+    "--rows", type=click.IntRange(100), default=300_000, show_default=True, help="Rows to make."
 )
 def demo(rows: int, keep: str | None, start_runner: RunnerFactory) -> Report:
     """Make data, fit it on a local cluster, and show the result."""
@@ -82,39 +85,59 @@ def fit(
     return describe.model(fitted)
 
 
-def _writing_command(name: str, text: str) -> None:
-    @main.command(name, help=text)
-    @reporting
-    @with_runner()
-    @with_choice
-    @with_overwrite
-    @click.argument("model")
-    @click.argument("store")
-    @click.argument("out")
-    def command(
-        model: str,
-        store: str,
-        out: str,
-        overwrite: bool,
-        choice: "Choice",
-        start_runner: RunnerFactory,
-    ) -> Report:
-        from streamproj.model.file import load_model
-        from streamproj.pipeline.apply import write_coordinates, write_predictions
-        from streamproj.storage.layouts import open_table
-        from streamproj.storage.locations import check_output
-
-        fitted = load_model(model)
-        view = fitted.schema.view(open_table(store), choice)
-        check_output(out, model, store, overwrite=overwrite)
-        write = write_predictions if name == "predict" else write_coordinates
-        with start_runner() as runner:
-            n_rows = write(fitted, view, out, runner, overwrite=overwrite)
-        return {"rows": n_rows, "output": out}, f"Wrote {n_rows:,} rows to {out}."
+def _writing(command: Command) -> Command:
+    """Declare a command that writes something for each row."""
+    arguments = [click.argument(name) for name in ("model", "store", "out")]
+    for decorate in reversed(
+        [main.command(), reporting, with_runner(), with_choice, with_overwrite, *arguments]
+    ):
+        command = decorate(command)
+    return command
 
 
-_writing_command("predict", "Write MODEL's prediction for each row of STORE to OUT.")
-_writing_command("project", "Write each row of STORE to OUT as coordinates on MODEL's manifold.")
+@_writing
+@click.option(
+    "--level",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.9,
+    show_default=True,
+    help="Share of true values between low and high.",
+)
+def predict(level: float, **arguments: Any) -> Report:
+    """Write MODEL's prediction, interval and novelty for each row of STORE to OUT."""
+    from streamproj.model.outputs import assessed_prediction
+
+    return _write(partial(assessed_prediction, level), **arguments)
+
+
+@_writing
+def project(**arguments: Any) -> Report:
+    """Write each row of STORE to OUT as coordinates on MODEL's manifold."""
+    from streamproj.model.outputs import coordinates
+
+    return _write(coordinates, **arguments)
+
+
+def _write(
+    output: "Output",
+    model: str,
+    store: str,
+    out: str,
+    overwrite: bool,
+    choice: "Choice",
+    start_runner: RunnerFactory,
+) -> Report:
+    from streamproj.model.file import load_model
+    from streamproj.pipeline.apply import write_outputs
+    from streamproj.storage.layouts import open_table
+    from streamproj.storage.locations import check_output
+
+    fitted = load_model(model)
+    view = fitted.schema.view(open_table(store), choice)
+    check_output(out, model, store, overwrite=overwrite)
+    with start_runner() as runner:
+        n_rows = write_outputs(output, fitted, view, out, runner, overwrite=overwrite)
+    return {"rows": n_rows, "output": out}, f"Wrote {n_rows:,} rows to {out}."
 
 
 @main.command()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from tabulate import tabulate
 
 from streamproj.cli.options import Report
 from streamproj.model.model import Model
+from streamproj.model.network import Network
 from streamproj.pipeline.apply import Score
 from streamproj.sampling.moments import Moments
 from streamproj.sampling.scaling import varies
-from streamproj.storage.table import GROUP, TIME
+from streamproj.storage.table import GROUP, TIME, Column
 from streamproj.storage.view import View
 
 
@@ -29,11 +31,15 @@ def model(fitted: Model) -> Report:
         "n_components": projection.embedding.shape[1],
         "n_neighbors": projection.n_neighbors,
         "neighbors": projection.backend,
+        "dimension": asdict(projection.dimension),
     }
     lines = [
         f"Fitted on {readings.n_rows:,} rows of {len(fitted.schema.inputs):,} channels.",
         "Manifold: {n_references:,} references, {n_components} coordinates, "
         "{n_neighbors} neighbours ({neighbors}).".format_map(facts),
+        "Dimension: {by_neighbors:.1f} by neighbours, {by_balls:.1f} by balls.".format_map(
+            facts["dimension"]
+        ),
     ]
     if readings.n_rows_with_gaps:
         lines.append(
@@ -45,22 +51,49 @@ def model(fitted: Model) -> Report:
     if not fitted.network:
         return facts, "\n".join(lines)
 
-    held_out = fitted.network.held_out
-    facts["n_units"] = len(fitted.network.design.basis.units)
-    facts["held_out"] = [
-        {
-            "target": target.label,
-            "labelled_rows": int(sum(part.counts[i] for part in fitted.network.sums)),
-            "rows": int(held_out.rows[i]),
-            "mse": _finite(held_out.model[i]),
-            "linear_mse": _finite(held_out.linear[i]),
-            "mean_mse": _finite(held_out.mean[i]),
-        }
-        for i, target in enumerate(fitted.schema.targets)
-    ]
+    network_facts, network_lines = _network(fitted.network, fitted.schema.targets)
+    return facts | network_facts, "\n".join(lines + network_lines)
+
+
+def _network(network: Network, targets: Sequence[Column]) -> tuple[dict[str, Any], list[str]]:
+    design, held_out, n_used = network.design, network.held_out, network.sums[0].counts
+    facts: dict[str, Any] = {
+        "uses_coordinates": bool(design.inputs.coordinate_weight),
+        "banks": [
+            {"kind": m.bank.kind, "n_units": len(m.bank.units), "share": float(m.shares.mean())}
+            for m in design.members
+            if m.shares.any()
+        ],
+        "label_spikes": int((network.n_labels - n_used).sum()),
+        "cross_validated": held_out.cross_validated,
+        "held_out": [
+            {
+                "target": target.label,
+                "labelled_rows": int(n_used[i]),
+                "rows": int(held_out.rows[i]),
+                "mse": _finite(held_out.model[i]),
+                "linear_mse": _finite(held_out.linear[i]),
+                "mean_mse": _finite(held_out.mean[i]),
+            }
+            for i, target in enumerate(targets)
+        ],
+    }
+    mixture = []
+    for kind, alike in groupby(facts["banks"], key=lambda bank: bank["kind"]):
+        banks = list(alike)
+        units = (
+            f" ({sum(bank['n_units'] for bank in banks):,} units)" if banks[0]["n_units"] else ""
+        )
+        mixture.append(f"{sum(bank['share'] for bank in banks):.0%} {kind}{units}")
+    seen = ["coordinates"] * facts["uses_coordinates"] + ["channels"] * bool(design.inputs.channels)
+    lines = [f"Network, on {' and '.join(seen)}: {', '.join(reversed(mixture))}."]
+    if facts["label_spikes"]:
+        lines.append(
+            f"{facts['label_spikes']:,} labels were left out as spikes, far from all others."
+        )
+    method = "Cross-validated" if held_out.cross_validated else "Held-out"
     headers = ["target", "labelled rows", "held out", "this model", "linear model", "the mean"]
-    lines += [f"Network: {facts['n_units']:,} units.", "", "Held-out mean squared error:"]
-    return facts, "\n".join([*lines, _table(facts["held_out"], headers)])
+    return facts, [*lines, "", f"{method} mean squared error:", _table(facts["held_out"], headers)]
 
 
 def model_file(fitted: Model, versions: list[int]) -> Report:

@@ -22,7 +22,8 @@ _TEST_ROWS = 20_000
 def write_paper_store(location: Location, n_rows: int, seed: int, target: str = "f1") -> None:
     starts = range(0, n_rows, _BATCH_ROWS)
     drawn = (paper_rows(min(_BATCH_ROWS, n_rows - at), (seed << 40) + at, target) for at in starts)
-    columns = {"X": [f"channel_{number}" for number in range(60)], "y": [target]}
+    names = {"X": [f"channel_{number}" for number in range(60)], "y": [target]}
+    columns = {key: {"columns": value} for key, value in names.items()}
     write_store(location, ({"X": X, "y": y} for X, y in drawn), columns)
 
 

@@ -24,7 +24,13 @@ class Neighborhoods(NamedTuple):
 
     neighbors: np.ndarray
     weights: np.ndarray
-    is_reference: np.ndarray
+    is_reference: np.ndarray  # Whether the first neighbour is the row itself.
+
+    def place(self, embedding: np.ndarray) -> np.ndarray:
+        """Give the rows coordinates. A reference that was not left out gets its own."""
+        placed = blend(self.neighbors, self.weights, embedding)
+        placed[self.is_reference] = embedding[self.neighbors[self.is_reference, 0]]
+        return placed
 
 
 def cheaper_backend(exact: ExactSearch, n_rows: int) -> str:
@@ -38,24 +44,24 @@ def cheaper_backend(exact: ExactSearch, n_rows: int) -> str:
     return "pynndescent" if graph < exact.cost * n_rows else "exact"
 
 
-def neighborhoods(
+def nearest(
     search: Search, rows: np.ndarray, n_neighbors: int, *, leave_out: bool
-) -> Neighborhoods:
-    """With `leave_out`, a row that is a reference is rebuilt from the others, as in LLE itself."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's neighbours, and whether the first is the row itself.
+
+    With `leave_out`, a row that is a reference gets the others instead, as in LLE itself.
+    """
     neighbors, distances = search.query(rows, n_neighbors)
     is_reference = distances[:, 0] <= _SAME_POINT**2 * distances[:, -1]
     if leave_out and is_reference.any() and n_neighbors < len(search.references):
         neighbors[is_reference] = search.query(rows[is_reference], n_neighbors + 1)[0][:, 1:]
+        is_reference[:] = False
+    return neighbors, is_reference
+
+
+def neighborhoods(
+    search: Search, rows: np.ndarray, n_neighbors: int, *, leave_out: bool
+) -> Neighborhoods:
+    neighbors, is_reference = nearest(search, rows, n_neighbors, leave_out=leave_out)
     weights = reconstruction_weights(rows, search.references, neighbors)
     return Neighborhoods(neighbors, weights, is_reference)
-
-
-def place(
-    search: Search, embedding: np.ndarray, rows: np.ndarray, n_neighbors: int, *, leave_out: bool
-) -> np.ndarray:
-    """Give rows coordinates. A reference gets its own, unless `leave_out` treats it as new."""
-    found = neighborhoods(search, rows, n_neighbors, leave_out=leave_out)
-    placed = blend(found.neighbors, found.weights, embedding)
-    if not leave_out:
-        placed[found.is_reference] = embedding[found.neighbors[found.is_reference, 0]]
-    return placed

@@ -38,6 +38,20 @@ def reconstruction_weights(
     return weights
 
 
+def blend_slopes(offsets: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the gradient in x of sum_i a_i values_i, given the offsets x - x_i and the weights.
+
+    With m = C⁻¹ (values - a.values), the change is -m' dC a. The entries of m sum to zero.
+    """
+    grams = offsets @ offsets.transpose(0, 2, 1)
+    ridge = REGULARISATION * np.trace(grams, axis1=1, axis2=2)
+    grams += np.where(ridge > 0, ridge, 1)[:, None, None] * np.eye(weights.shape[1])
+    centred = values - (weights * values).sum(axis=1, keepdims=True)
+    adjoint = np.linalg.solve(grams, centred[:, :, None])[:, :, 0]
+    through_trace = 2 * REGULARISATION * (adjoint * weights).sum(axis=1, keepdims=True)
+    return -np.einsum("ij,ijk->ik", adjoint + through_trace, offsets)
+
+
 @numba.njit(nogil=True, cache=True)
 def blend(neighbors: np.ndarray, weights: np.ndarray, embedding: np.ndarray) -> np.ndarray:
     """Place each row at the weighted sum of its neighbours' coordinates."""

@@ -1,5 +1,6 @@
 """The references and their coordinates: all that is needed to place a row on the manifold."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 
 from streamproj.linalg import tiles
 from streamproj.manifold.approximate import ApproximateSearch
+from streamproj.manifold.dimension import Dimension
 from streamproj.manifold.exact import ExactSearch
-from streamproj.manifold.neighborhoods import Search, place
+from streamproj.manifold.neighborhoods import Neighborhoods, Search, neighborhoods
+from streamproj.manifold.surroundings import Scatter, offsets_from
 from streamproj.sampling.scaling import Scaling
 
 
@@ -21,6 +24,11 @@ class Projection:
     n_neighbors: int
     backend: str
     seed: int
+    dimension: Dimension
+    scatter: Scatter
+    usual_distance: (
+        float  # From their neighbours, 99% of rows lie within this Mahalanobis distance.
+    )
 
     @cached_property
     def search(self) -> Search:
@@ -31,20 +39,56 @@ class Projection:
         # Each process builds its own search: a graph would be compiled while being unpickled.
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def transform(self, X: np.ndarray) -> np.ndarray:
-        """Return coordinates for rows in the source's units. A reference gets its own."""
-        placed = np.empty((len(X), self.embedding.shape[1]))
-        for tile in tiles(*X.shape):
-            scaled = self.scaling.apply(X[tile])
-            placed[tile] = place(
-                self.search, self.embedding, scaled, self.n_neighbors, leave_out=False
-            )
-        return placed
+    def prepare(self, X: np.ndarray) -> "Prepared":
+        """Scale rows that are in the source's units, and fill their gaps from the manifold."""
+        scaled, gaps = self.scaling.apply(X), self.scaling.gaps(X)
+        if gaps.any():
+            rows = gaps.any(axis=1)
+            scaled[rows] = self.scatter.fill(self.search, scaled[rows], gaps[rows])
+        return Prepared(self, scaled, gaps)
 
-    def place_as_new(self, scaled: np.ndarray) -> np.ndarray:
-        """Return the coordinates that the network sees.
+    def prepare_tiles(self, X: np.ndarray) -> Iterator["Prepared"]:
+        """Yield the rows in runs that stay in cache; for no rows, one empty run."""
+        return (self.prepare(X[tile]) for tile in tiles(max(len(X), 1), X.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """Scaled, filled rows. What else is asked of them is worked out once."""
+
+    projection: Projection
+    scaled: np.ndarray
+    gaps: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Prepared":
+        return Prepared(self.projection, self.scaled[rows], self.gaps[rows])
+
+    def coordinates(self) -> np.ndarray:
+        """Return the rows' places on the manifold. A reference gets its own."""
+        return self._neighborhoods(leave_out=False).place(self.projection.embedding)
+
+    @cached_property
+    def as_new(self) -> Neighborhoods:
+        """The neighbourhoods that the network sees.
 
         A reference is placed without its own help, or a small table would train on cleaner
         coordinates than new rows ever get.
         """
-        return place(self.search, self.embedding, scaled, self.n_neighbors, leave_out=True)
+        return self._neighborhoods(leave_out=True)
+
+    @cached_property
+    def novelty(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's score, above 1 for 1% of usual rows, and each channel's part in it."""
+        projection = self.projection
+        offsets = offsets_from(projection.search.references, self.scaled, self.as_new.neighbors)
+        whole, by_channel = projection.scatter.distances(offsets)
+        by_channel = projection.scaling.spread_out(
+            by_channel * ~self.gaps, projection.references.shape[1]
+        )
+        return whole / projection.usual_distance, by_channel / projection.usual_distance
+
+    def _neighborhoods(self, *, leave_out: bool) -> Neighborhoods:
+        projection = self.projection
+        return neighborhoods(
+            projection.search, self.scaled, projection.n_neighbors, leave_out=leave_out
+        )

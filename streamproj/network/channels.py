@@ -94,8 +94,7 @@ def _dependence(channels: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _tame(scaled: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    if not ((scaled < low) | (scaled > high)).any():
-        return scaled
     inside = np.clip(scaled, low, high)
-    excess = scaled - inside
-    return inside + np.arcsinh(excess, out=excess, where=excess != 0)
+    if (far := inside != scaled).any():
+        inside[far] += np.arcsinh(scaled[far] - inside[far])
+    return inside

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class NormalEquations:
-    """F'F, F'y and y'y for each target. Targets share F'F for as long as their gaps agree.
+    """F'F and F'y for each target. Targets share F'F for as long as their gaps agree.
 
     The last feature is the constant 1, so the last entry of F'F counts the rows.
     """
@@ -16,7 +16,6 @@ class NormalEquations:
     grams: np.ndarray  # (distinct sets of gaps, features, features)
     gram_of: np.ndarray  # (targets,)
     products: np.ndarray  # (targets, features)
-    squares: np.ndarray  # (targets,)
 
     @classmethod
     def of(cls, features: np.ndarray, targets: np.ndarray) -> Self:
@@ -28,25 +27,19 @@ class NormalEquations:
             chosen = features if mask.all() else features[mask]
             np.matmul(chosen.T, chosen, out=gram)
         labels = np.where(labelled, targets, 0.0)
-        return cls(grams, gram_of, labels.T @ features, np.einsum("ij,ij->j", labels, labels))
+        return cls(grams, gram_of, labels.T @ features)
 
     def combine(self, other: Self) -> Self:
         gram_of, examples = _number(list(zip(self.gram_of, other.gram_of, strict=True)))
         grams = self.grams[self.gram_of[examples]]
         for gram, theirs in zip(grams, other.gram_of[examples], strict=True):
             gram += other.grams[theirs]
-        products, squares = self.products + other.products, self.squares + other.squares
-        return type(self)(grams, gram_of, products, squares)
+        return type(self)(grams, gram_of, self.products + other.products)
 
     @property
     def counts(self) -> np.ndarray:
         """The number of labelled rows of each target."""
         return self.grams[self.gram_of, -1, -1]
-
-    def squared_errors(self, target: int, weights: np.ndarray) -> np.ndarray:
-        """Return the sum of squared errors for each column of `weights`."""
-        slope = self.grams[self.gram_of[target]] @ weights - 2 * self.products[target][:, None]
-        return np.maximum(self.squares[target] + np.einsum("ij,ij->j", weights, slope), 0)
 
 
 def _number(keys: list) -> tuple[np.ndarray, list[int]]:

@@ -1,170 +1,125 @@
 """Tuning the units by Adam on a sample. The output weights found here are thrown away."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numba
 import numpy as np
 
-from streamproj.linalg import tiles
-from streamproj.network.units import Units, exponentiate, powers
+from streamproj.network.trainee import Trainee
+from streamproj.network.units import Units
 
-_N_CHECKS = 25
+_BATCH_SIZE = 256
+_N_CHECKS = 16
 _WARM_UP = 0.05
 _FIRST_DECAY, _SECOND_DECAY = 0.9, 0.99
+_EXPLORING_SHARE = 0.6
+_MOVED_SHARE = 0.06
+_ROWS_TO_PLACE_UNITS = 8192
+
+
+class Recipe(NamedTuple):
+    rate: float
+    reach: float  # The units' first squared width, over the inputs' variance.
+    mixing_decay: float  # Silences inputs that do not matter.
+    weight_decay: float
+
+
+SMOOTH = Recipe(0.06, 0.2, 0.003, 0.01)
+SPARSE = Recipe(0.08, 0.1, 0.02, 0.08)
+BALANCED = Recipe(0.06, 0.15, 0.003, 0.02)
 
 
 class Examples(NamedTuple):
-    """Network inputs and scaled targets, with NaN for a missing label."""
+    """Network inputs and scaled targets in float32, with NaN for a missing label."""
 
     inputs: np.ndarray
     targets: np.ndarray
 
-
-@dataclass(frozen=True)
-class Schedule:
-    n_steps: int
-    batch_size: int
-    rate: float
+    def take(self, rows: np.ndarray) -> "Examples":
+        return Examples(self.inputs[rows], self.targets[rows])
 
 
-class Trainee:
-    """A whole network in one flat vector, with its loss and that loss's gradient."""
+class Tuner:
+    """Tunes in two rounds: `explore` stops where validation is best, `finish` sees every row."""
 
-    def __init__(self, units: Units, n_targets: int, dtype: type[np.floating] = np.float32) -> None:
-        n_inputs = len(units.mixing)
-        start = {
-            "mixing": units.mixing,
-            "centres": units.centres,
-            "log_precisions": np.log(units.precisions),
-            "unit_weights": np.zeros((len(units), n_targets)),
-            "input_weights": np.zeros((n_inputs, n_targets)),
-            "intercept": np.zeros(n_targets),
-        }
-        self._shapes = {name: part.shape for name, part in start.items()}
-        self.vector = np.concatenate([part.ravel() for part in start.values()]).astype(dtype)
-        self.gradient = np.zeros_like(self.vector)
-        self.parts, self._slopes = self.split(self.vector), self.split(self.gradient)
-
-    def split(self, vector: np.ndarray) -> dict[str, np.ndarray]:
-        """Return views of a vector that is laid out like the parameters."""
-        ends = np.cumsum([np.prod(shape) for shape in self._shapes.values()])
-        pieces = zip(self._shapes.items(), np.split(vector, ends[:-1]), strict=True)
-        return {name: piece.reshape(shape) for (name, shape), piece in pieces}
+    def __init__(
+        self,
+        train: Examples,
+        n_units: int,
+        n_axes: int,
+        recipe: Recipe,
+        rng: np.random.Generator,
+        advance: Callable[[int], object],
+    ) -> None:
+        n_inputs = train.inputs.shape[1]
+        # Axes beyond the inputs start as random mixtures, so that units can lie aslant.
+        oblique = rng.normal(0, n_inputs**-0.5, (n_inputs, max(n_axes - n_inputs, 0)))
+        mixing = np.hstack([np.eye(n_inputs, min(n_axes, n_inputs)), oblique])
+        start = Units.on_rows(train.inputs[:_ROWS_TO_PLACE_UNITS], mixing, n_units, recipe.reach)
+        self._trainee = Trainee(start, train.targets.shape[1])
+        self._recipe, self._rng, self._advance = recipe, rng, advance
+        self._useful_share = 1.0
 
     def units(self) -> Units:
-        parts = self.parts
-        return Units(parts["mixing"], parts["centres"], np.exp(parts["log_precisions"]))
-
-    def loss(self, examples: Examples) -> float:
-        """Return the mean over targets of their mean squared errors."""
-        units, (inputs, targets) = self.units(), examples
-        squares = sum(
-            (self._errors(units.activations(inputs[tile]), inputs[tile], targets[tile]) ** 2).sum(0)
-            for tile in tiles(len(inputs), len(units))
-        )
-        return float(np.mean(squares / np.maximum(np.isfinite(targets).sum(axis=0), 1)))
-
-    def differentiate(self, inputs: np.ndarray, targets: np.ndarray) -> None:
-        """Fill `gradient` with that of half the sum of squared errors."""
-        units, slopes = self.units(), self._slopes
-        mixed = inputs @ units.mixing
-        terms = powers(mixed)
-        activations = exponentiate(terms @ units.coefficients)
-        errors = self._errors(activations, inputs, targets)
-        slopes["unit_weights"][:] = activations.T @ errors
-        slopes["input_weights"][:] = inputs.T @ errors
-        slopes["intercept"][:] = errors.sum(axis=0)
-
-        _to_exponent_slopes(activations, errors, np.ascontiguousarray(self.parts["unit_weights"].T))
-        by_term = activations @ units.coefficients.T
-        n_axes = mixed.shape[1]
-        slopes["mixing"][:] = inputs.T @ (2 * mixed * by_term[:, :n_axes] + by_term[:, n_axes:-1])
-        _to_unit_slopes(
-            terms.T @ activations,
-            units.centres,
-            units.precisions,
-            slopes["centres"],
-            slopes["log_precisions"],
+        tuned = self._trainee.units()
+        return Units(
+            *(part.astype(np.float64) for part in (tuned.mixing, tuned.centres, tuned.precisions))
         )
 
-    def _errors(
-        self, activations: np.ndarray, inputs: np.ndarray, targets: np.ndarray
-    ) -> np.ndarray:
-        parts = self.parts
-        outputs = activations @ parts["unit_weights"] + inputs @ parts["input_weights"]
-        errors = outputs + parts["intercept"] - targets
-        errors[np.isnan(targets)] = 0
-        return errors
+    def explore(
+        self, train: Examples, validate: Examples, loss: Callable[[np.ndarray], float], n_steps: int
+    ) -> None:
+        best_loss, best = np.inf, self._trainee.vector.copy()
+        for done in self._descend(train, round(_EXPLORING_SHARE * n_steps), self._recipe.rate):
+            if (current := loss(self._trainee.errors(*validate))) <= best_loss:
+                best_loss, best, self._useful_share = current, self._trainee.vector.copy(), done
+        self._trainee.vector[:] = best
 
+    def finish(self, examples: Examples, n_steps: int) -> None:
+        """Go on more gently, and the less the sooner `explore` began to overfit."""
+        self._move_idle_units(
+            examples.take(np.arange(min(len(examples.inputs), _ROWS_TO_PLACE_UNITS)))
+        )
+        planned, share = n_steps - round(_EXPLORING_SHARE * n_steps), self._useful_share
+        rate = self._recipe.rate / 2 * (share if share < 0.5 else 1)
+        for _ in self._descend(examples, round(planned * share), rate):
+            pass
+        self._advance(planned - round(planned * share))
 
-def tune(
-    start: Units,
-    train: Examples,
-    validate: Examples,
-    schedule: Schedule,
-    seed: int,
-    advance: Callable[[int], object] = int,
-) -> Units:
-    """Return the units as they were when the network did best on `validate`."""
-    trainee = Trainee(start, train.targets.shape[1])
-    train, validate = (
-        Examples(*(a.astype(np.float32) for a in pair)) for pair in (train, validate)
-    )
-    rates = np.full_like(trainee.vector, schedule.rate)
-    # Each axis sums many inputs, so that equal steps in all of them move it far.
-    trainee.split(rates)["mixing"] *= 0.3 / np.sqrt(len(start.mixing))
-    trainee.split(rates)["input_weights"] *= 0.3 / np.sqrt(len(start.mixing))
-    first, second = np.zeros_like(rates), np.zeros_like(rates)
-    best_loss, best = np.inf, trainee.vector.copy()
-    rng = np.random.default_rng(seed)
+    def _move_idle_units(self, examples: Examples) -> None:
+        """Put the least useful units where errors are largest, such as a regime held out so far."""
+        parts, units = self._trainee.parts, self._trainee.units()
+        use = units.activations(examples.inputs).std(axis=0) * np.abs(parts["unit_weights"]).sum(
+            axis=1
+        )
+        idle = np.argsort(use, kind="stable")[: int(_MOVED_SHARE * len(use))]
+        need = (self._trainee.errors(*examples).astype(np.float64) ** 2).sum(axis=1) + 1e-30
+        rows = self._rng.choice(len(need), len(idle), replace=False, p=need / need.sum())
+        parts["centres"][:, idle] = (examples.inputs[rows] @ units.mixing).T
+        parts["log_precisions"][:, idle] = np.median(parts["log_precisions"], axis=1, keepdims=True)
+        parts["unit_weights"][idle] = 0
 
-    for steps in np.array_split(np.arange(1, schedule.n_steps + 1), _N_CHECKS):
-        for step in steps.tolist():
-            batch = rng.integers(len(train.inputs), size=schedule.batch_size)
-            trainee.differentiate(train.inputs[batch], train.targets[batch])
-            done = step / schedule.n_steps
-            pace = min(done / _WARM_UP, 0.5 + 0.5 * np.cos(np.pi * done))
-            pace *= np.sqrt(1 - _SECOND_DECAY**step) / (1 - _FIRST_DECAY**step)
-            _adam_step(trainee.vector, trainee.gradient, first, second, rates, pace)
-        if (loss := trainee.loss(validate)) < best_loss:
-            best_loss, best = loss, trainee.vector.copy()
-        advance(len(steps))
-    parts = trainee.split(best.astype(np.float64))
-    return Units(parts["mixing"], parts["centres"], np.exp(parts["log_precisions"]))
-
-
-@numba.njit(nogil=True, cache=True, fastmath={"contract"})
-def _to_exponent_slopes(activations: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> None:
-    """Overwrite the activations with the loss's slopes in their exponents."""
-    pull = np.empty(activations.shape[1], activations.dtype)
-    for i in range(len(activations)):
-        pull[:] = 0
-        for target in range(len(weights)):
-            error = errors[i, target]
-            for j in range(len(pull)):
-                pull[j] += error * weights[target, j]
-        for j in range(len(pull)):
-            activations[i, j] *= pull[j]
-
-
-@numba.njit(nogil=True, cache=True, fastmath={"contract"})
-def _to_unit_slopes(
-    by_coefficient: np.ndarray,
-    centres: np.ndarray,
-    precisions: np.ndarray,
-    by_centre: np.ndarray,
-    by_log_precision: np.ndarray,
-) -> None:
-    """Apply the chain rule through `Units.coefficients`."""
-    n_axes, n_units = centres.shape
-    for c in range(n_axes):
-        for j in range(n_units):
-            q, p, linear = centres[c, j], precisions[c, j], by_coefficient[n_axes + c, j]
-            offset = linear - q * by_coefficient[2 * n_axes, j]
-            by_centre[c, j] = (p + p) * offset
-            by_log_precision[c, j] = p * (q * (offset + linear) - by_coefficient[c, j])
+    def _descend(self, examples: Examples, n_steps: int, rate: float) -> Iterator[float]:
+        """Take steps of a warm-up and a cosine decay; now and then yield the share done."""
+        trainee = self._trainee
+        rates, decays, first, second = np.zeros((4, len(trainee.vector)), np.float32)
+        rates += rate
+        for name in ("mixing", "input_weights"):  # Equal steps in many inputs add up.
+            trainee.split(rates)[name] *= 0.3 / np.sqrt(examples.inputs.shape[1])
+        trainee.split(decays)["mixing"] += rate * self._recipe.mixing_decay
+        trainee.split(decays)["unit_weights"] += rate * self._recipe.weight_decay
+        for steps in filter(len, np.array_split(np.arange(1, n_steps + 1), _N_CHECKS)):
+            batches = self._rng.integers(len(examples.inputs), size=(len(steps), _BATCH_SIZE))
+            for step, batch in zip(steps.tolist(), batches, strict=True):
+                trainee.differentiate(*examples.take(batch))
+                pace = min(step / n_steps / _WARM_UP, 0.5 + 0.5 * np.cos(np.pi * step / n_steps))
+                unbiased = np.sqrt(1 - _SECOND_DECAY**step) / (1 - _FIRST_DECAY**step)
+                _adam_step(
+                    trainee.vector, trainee.gradient, first, second, rates, decays, pace, unbiased
+                )
+            self._advance(len(steps))
+            yield steps[-1] / n_steps
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy")
@@ -174,13 +129,14 @@ def _adam_step(
     first: np.ndarray,
     second: np.ndarray,
     rates: np.ndarray,
+    decays: np.ndarray,
     pace: float,
+    unbiased: float,
 ) -> None:
-    tiny = np.float32(1e-15)  # Also keeps idle parameters' moments from turning denormal.
+    tiny = np.float32(1e-15)  # Keeps idle parameters' moments from turning denormal.
     for i in range(len(vector)):
         slope = gradient[i] + tiny
         first[i] += np.float32(1 - _FIRST_DECAY) * (slope - first[i])
         second[i] += np.float32(1 - _SECOND_DECAY) * (slope * slope - second[i])
-        vector[i] -= (
-            np.float32(pace) * rates[i] * first[i] / (np.sqrt(second[i]) + np.float32(1e-6))
-        )
+        step = np.float32(unbiased) * rates[i] * first[i] / (np.sqrt(second[i]) + np.float32(1e-6))
+        vector[i] -= np.float32(pace) * (step + decays[i] * vector[i])

@@ -24,10 +24,8 @@ class Units:
     def on_rows(cls, inputs: np.ndarray, mixing: np.ndarray, count: int, reach: float) -> Self:
         """Centre round units on the first rows. `reach` is their squared width, in variances."""
         mixed = inputs @ mixing
-        variance = np.median(((mixed - np.median(mixed, axis=0)) ** 2).sum(axis=1))
-        variance = max(variance, 0.1 * mixed.var(axis=0).sum()) or 1.0
         centres = np.ascontiguousarray(mixed[:count].T)
-        return cls(mixing, centres, np.full(centres.shape, 1 / (reach * variance)))
+        return cls(mixing, centres, np.full(centres.shape, 1 / (reach * usual_variance(mixed))))
 
     def __len__(self) -> int:
         return self.centres.shape[1]
@@ -41,6 +39,27 @@ class Units:
     def activations(self, inputs: np.ndarray) -> np.ndarray:
         """Return an array of shape (rows, units)."""
         return exponentiate(powers(inputs @ self.mixing) @ self.coefficients)
+
+    def overlaps(self) -> np.ndarray:
+        """Return each unit's activation at each centre."""
+        return exponentiate(powers(self.centres.T) @ self.coefficients)
+
+    def slopes(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the gradient of the weighted sum of the activations."""
+        by_term = (self.activations(inputs) * weights) @ self.coefficients.T
+        return through_powers(inputs @ self.mixing, by_term) @ self.mixing.T
+
+
+def usual_variance(rows: np.ndarray) -> float:
+    """Return the total variance, as far as a few distant rows do not make it up."""
+    squares = ((rows - np.median(rows, axis=0)) ** 2).sum(axis=1)
+    return float(max(np.median(squares), 0.1 * rows.var(axis=0).sum())) or 1.0
+
+
+def through_powers(mixed: np.ndarray, by_term: np.ndarray) -> np.ndarray:
+    """Turn slopes in `powers(mixed)` into slopes in `mixed`."""
+    n_axes = mixed.shape[1]
+    return 2 * mixed * by_term[:, :n_axes] + by_term[:, n_axes:-1]
 
 
 def powers(mixed: np.ndarray) -> np.ndarray:

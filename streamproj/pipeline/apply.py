@@ -1,6 +1,6 @@
 """Passes that use a fitted model: predict, project, evaluate."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from streamproj.errors import InputError
 from streamproj.model.model import Model
+from streamproj.model.outputs import Output, Outputs, computed, prediction
 from streamproj.pipeline.runner import Runner
 from streamproj.pipeline.survey import check_rows_chosen
 from streamproj.rows import Rows
@@ -17,57 +18,32 @@ from streamproj.storage.table import GROUP, TIME
 from streamproj.storage.view import View
 from streamproj.storage.writer import write_store
 
-Outputs = dict[str, np.ndarray]
 
-
-def predictions(model: Model, rows: Rows) -> np.ndarray:
-    predicted = model.predict(rows.X)
-    return predicted[:, 0] if model.schema.flat_target else predicted
-
-
-def coordinates(model: Model, rows: Rows) -> np.ndarray:
-    return model.projection.transform(rows.X)
-
-
-def write_predictions(
-    model: Model, view: View, output: Location, runner: Runner, *, overwrite: bool
+def write_outputs(
+    output: Output, model: Model, view: View, location: Location, runner: Runner, *, overwrite: bool
 ) -> int:
-    columns = {"prediction": [target.label for target in model.schema.targets]}
-    work = partial(_labelled_outputs, "prediction", partial(predictions, model), view.is_filtered)
-    return _write("Predict", work, columns, view, output, runner, overwrite)
+    """Write an output for each row, beside its time and group, and return the number of rows."""
+    targets = {"columns": [target.label for target in model.schema.targets]}
+    attributes = dict.fromkeys(("prediction", "low", "high"), targets)
+    attributes["novelty_channel"] = {"channels": model.schema.input_labels}
 
-
-def write_coordinates(
-    model: Model, view: View, output: Location, runner: Runner, *, overwrite: bool
-) -> int:
-    work = partial(_labelled_outputs, "coordinates", partial(coordinates, model), view.is_filtered)
-    return _write("Project", work, {}, view, output, runner, overwrite)
-
-
-def _labelled_outputs(
-    name: str, compute: Callable[[Rows], np.ndarray], with_index: bool, rows: Rows
-) -> Outputs:
-    copied = {TIME: rows.time, GROUP: rows.group, "row": rows.index if with_index else None}
-    return {name: compute(rows)} | {key: part for key, part in copied.items() if part is not None}
-
-
-def _write(
-    label: str,
-    work: Callable[[Rows], Outputs],
-    columns: dict[str, list[str]],
-    view: View,
-    output: Location,
-    runner: Runner,
-    overwrite: bool,
-) -> int:
     def batches() -> Iterator[Outputs]:
         n_rows = 0
-        for batch in runner.map(label, view, work):
+        for batch in runner.map(
+            "Write", view, partial(_with_context, output, model, view.is_filtered)
+        ):
             n_rows += len(next(iter(batch.values())))
             yield batch
         check_rows_chosen(n_rows, view)
 
-    return write_store(output, batches(), columns, overwrite=overwrite)
+    return write_store(location, batches(), attributes, overwrite=overwrite)
+
+
+def _with_context(output: Output, model: Model, with_index: bool, rows: Rows) -> Outputs:
+    copied = {TIME: rows.time, GROUP: rows.group, "row": rows.index if with_index else None}
+    return computed(output, model, rows) | {
+        k: part for k, part in copied.items() if part is not None
+    }
 
 
 @dataclass(frozen=True)
@@ -100,4 +76,5 @@ def evaluate(model: Model, view: View, runner: Runner) -> tuple[int, Sequence[Sc
 
 def _errors(model: Model, rows: Rows) -> tuple[Moments, Moments]:
     rows = rows.take(np.isfinite(rows.y).any(axis=1))
-    return Moments.of(rows.y), Moments.of(model.predict(rows.X) - rows.y)
+    predicted = computed(prediction, model, rows)["prediction"].reshape(rows.y.shape)
+    return Moments.of(rows.y), Moments.of(predicted - rows.y)

@@ -12,8 +12,8 @@ import numpy as np
 from distributed import Client, LocalCluster, Worker, WorkerPlugin, get_worker
 
 from streamproj.errors import InputError
+from streamproj.linalg import one_blas_thread
 from streamproj.pipeline.runner import Tasks, Work, combine, summarise
-from streamproj.pipeline.threads import one_blas_thread
 from streamproj.storage.blocks import Block
 
 _PATIENCE_SECONDS = 10

@@ -1,16 +1,21 @@
 """A whole fit: survey, learn, accumulate, solve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from streamproj.errors import InputError
+from streamproj.linalg import one_blas_thread
 from streamproj.model.model import Model, Position
+from streamproj.model.network import Sums
 from streamproj.model.schema import Schema
-from streamproj.pipeline.accumulate import Accumulator, Sums, solve
-from streamproj.pipeline.learn_manifold import gather_pool, learn_projection
-from streamproj.pipeline.learn_network import learn_design
+from streamproj.pipeline.accumulate import Accumulator
+from streamproj.pipeline.learn_manifold import gather_pool, learn_projections
+from streamproj.pipeline.learn_network import learn_network
 from streamproj.pipeline.runner import Runner, combine
+from streamproj.pipeline.solve import solve
 from streamproj.pipeline.survey import survey
-from streamproj.pipeline.threads import one_blas_thread
 from streamproj.rows import Rows
 from streamproj.sampling.moments import Moments
 from streamproj.settings import Settings
@@ -30,39 +35,39 @@ def fit(view: View, settings: Settings, runner: Runner) -> Model:
     with one_blas_thread():
         surveyed = survey(view, settings, runner)
         pool = gather_pool(surveyed, settings)
-        projection = learn_projection(surveyed, pool, settings)
-        network = None
+        projections = learn_projections(
+            surveyed, pool, settings, n_candidates=2 if view.targets else 1
+        )
+        projection, network = projections[0], None
         if view.targets:
-            design = learn_design(surveyed, pool, projection, settings, runner)
-            network = solve(
-                design, runner.reduce("Accumulate", view, Accumulator(projection, design))
-            )
-    return Model(settings, schema, _position(view), surveyed.readings, projection, network)
+            learnt = learn_network(surveyed, pool, projections, settings, runner)
+            projection = learnt.projection
+            work = partial(Accumulator(projection, learnt.design).sums_by_role, learnt.report_rows)
+            network = solve(learnt, *runner.reduce("Accumulate", view, work), surveyed.labels.count)
+    return Model(settings, schema, _position(view, 0), surveyed.readings, projection, network)
 
 
 def extend(model: Model, view: View, runner: Runner) -> Model:
-    """Add rows to the sums and solve again. The basis stays as it is."""
-    network = model.require_network()
-    view = replace(model.schema.lagged(view), first_index=model.position.rows)
-    work = _Extender(Accumulator(model.projection, network.design))
-    readings, sums = combine(
-        (model.readings, network.sums), runner.reduce("Accumulate", view, work)
-    )
+    """Add further rows to the sums and solve again. The design and the calibration stay."""
+    network, view = model.require_network(), model.schema.lagged(view)
+    work = partial(_summary, Accumulator(model.projection, network.design))
+    readings, labels, sums = runner.reduce("Accumulate", view, work)
+    readings, sums = combine((model.readings, network.sums), (readings, sums))
     with one_blas_thread():
-        network = solve(network.design, sums)
-    return replace(model, position=_position(view), readings=readings, network=network)
+        weights = network.design.solve(sums)
+    network = replace(network, sums=sums, weights=weights, n_labels=network.n_labels + labels.count)
+    return replace(
+        model, position=_position(view, model.position.rows), readings=readings, network=network
+    )
 
 
-@dataclass(frozen=True)
-class _Extender:
-    accumulate: Accumulator
-
-    def __call__(self, rows: Rows) -> tuple[Moments, Sums]:
-        return Moments.of(rows.X), self.accumulate(rows)
+def _summary(accumulator: Accumulator, rows: Rows) -> tuple[Moments, Moments, Sums]:
+    labels = Moments.of(np.where(rows.labelled(), rows.y, np.nan))
+    return Moments.of(rows.X), labels, accumulator.sums(rows)
 
 
-def _position(view: View) -> Position:
-    commit, rows = view.table.commit, view.first_index + view.rows.stop
+def _position(view: View, earlier_rows: int) -> Position:
+    commit, rows = view.table.commit, earlier_rows + view.rows.stop
     return (
         Position(commit.store_id, rows, commit.label_position)
         if commit

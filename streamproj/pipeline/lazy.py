@@ -1,4 +1,4 @@
-"""A model's output as a lazy Dask array."""
+"""A model's outputs as lazy Dask arrays."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,24 +7,30 @@ import dask
 import dask.array as da
 import numpy as np
 
+from streamproj.model.outputs import Outputs
 from streamproj.pipeline.runner import Work, summarise
+from streamproj.rows import Rows
 from streamproj.storage.blocks import Block
 from streamproj.storage.view import View
 
 
-def lazy_rows(view: View, work: Work[np.ndarray], row_shape: tuple[int, ...]) -> da.Array:
-    """Return an array with one chunk per block. `work` is one key that all chunks depend on."""
+def lazy_outputs(view: View, work: Work[Outputs]) -> dict[str, da.Array]:
+    """Return arrays with one chunk per block. `work` is one key that all chunks depend on."""
     shared = dask.delayed([work], traverse=False, pure=False)
-    chunks = []
+    empty = work(Rows(np.arange(0), np.empty((0, view.width)), np.empty((0, 0))))
+    chunks: dict[str, list[da.Array]] = {name: [] for name in empty}
     for span in map(view.plan.span, view.plan.blocks):
         block = view.block(span)
         lazy = {key: piece for key, piece in block.pieces.items() if dask.is_dask_collection(piece)}
         rest = {key: piece for key, piece in block.pieces.items() if key not in lazy}
         held = dask.delayed(replace(block, pieces=rest), traverse=False, pure=False)
-        chunk = dask.delayed(_apply, pure=False)(shared, held, lazy)
-        chunks.append(da.from_delayed(chunk, (len(span), *row_shape), np.float64))
-    return da.concatenate(chunks)
+        outputs = dask.delayed(_apply, pure=False)(shared, held, lazy)
+        for name, like in empty.items():
+            chunks[name].append(
+                da.from_delayed(outputs[name], (len(span), *like.shape[1:]), like.dtype)
+            )
+    return {name: da.concatenate(parts) for name, parts in chunks.items()}
 
 
-def _apply(shared: list[Work[np.ndarray]], block: Block, computed: dict[str, Any]) -> np.ndarray:
+def _apply(shared: list[Work[Outputs]], block: Block, computed: dict[str, Any]) -> Outputs:
     return summarise(shared[0], [replace(block, pieces=block.pieces | computed)])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from joblib import cpu_count
 from tqdm import tqdm
 
-from streamproj.pipeline.threads import one_blas_thread
+from streamproj.linalg import one_blas_thread
 from streamproj.rows import Rows
 from streamproj.storage.blocks import Block
 from streamproj.storage.view import View
@@ -104,7 +104,7 @@ class Runner:
     @contextmanager
     def progress(self, label: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
         """Yield a function that advances a bar. A log file gets one line instead."""
-        if not self.shows_progress:
+        if not (self.shows_progress and total):
             yield int
             return
         with tqdm(

@@ -48,26 +48,34 @@ class Cells:
         return cells
 
 
-def spread_evenly(pool: np.ndarray, count: int) -> np.ndarray:
-    """Pick up to `count` of the distinct rows in `pool`, each far from those before it."""
+def spread_evenly(pool: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pick up to `count` distinct rows, each far from those before it; return how far, too."""
     centred = pool - pool.mean(axis=0)
     leading = centred @ principal_axes(centred, _SELECTION_RANK)
     return _farthest_points(np.ascontiguousarray(leading.T), min(count, len(pool)))
 
 
-def supported(pool: np.ndarray, copies: np.ndarray) -> np.ndarray:
+def neighbors_within(pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for distinct rows, their nearest others and the distances to those."""
+    count = min(_SUPPORT + 1, len(pool))
+    neighbors, squares = ExactSearch(pool, count).query(pool, count)
+    return neighbors[:, 1:], np.sqrt(squares[:, 1:])
+
+
+def supported(
+    pool: np.ndarray, copies: np.ndarray, neighbors: np.ndarray, distances: np.ndarray
+) -> np.ndarray:
     """Tell the rows of a regime, however small or distant, from isolated ones.
 
     `pool` holds distinct rows, and `copies` says how often each was seen.
     """
     if len(pool) <= 2 * _SUPPORT:
         return np.ones(len(pool), bool)
-    neighbors, distances = ExactSearch(pool, _SUPPORT + 1).query(pool, _SUPPORT + 1)
-    reach = np.sqrt(distances[:, -1])
+    reach = distances[:, -1]
     from_centre = np.linalg.norm(pool - np.median(pool, axis=0), axis=1)
     # A spike's neighbours are either ordinary rows, far closer to each other than to it, or other
     # spikes, nearly as far from it as the ordinary rows are.
-    like_its_neighbors = reach <= 2 * np.median(reach[neighbors[:, 1:]], axis=1)
+    like_its_neighbors = reach <= 2 * np.median(reach[neighbors], axis=1)
     compact = reach <= np.maximum(2 * np.median(from_centre), 0.2 * from_centre)
     ordinary = reach <= 1.5 * np.median(reach)
     return ordinary | (like_its_neighbors & compact) | (copies > _SUPPORT)
@@ -82,9 +90,9 @@ def _nearest_anchor(scaled: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray
 
 
 @numba.njit(nogil=True, cache=True)
-def _farthest_points(columns: np.ndarray, count: int) -> np.ndarray:
+def _farthest_points(columns: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     n_rows = columns.shape[1]
-    chosen = np.zeros(count, np.int64)
+    chosen, radii = np.zeros(count, np.int64), np.full(count, np.inf)
     gap, distance = np.full(n_rows, np.inf), np.empty(n_rows)
     for step in range(1, count):
         last = chosen[step - 1]
@@ -99,4 +107,5 @@ def _farthest_points(columns: np.ndarray, count: int) -> np.ndarray:
             gap[i] = min(gap[i], distance[i])
             if gap[i] > widest:
                 widest, chosen[step] = gap[i], i
-    return chosen
+        radii[step] = np.sqrt(widest)
+    return chosen, radii

@@ -48,9 +48,36 @@ class Scaling:
 
     def apply(self, X: np.ndarray) -> np.ndarray:
         """Return finite float64 rows."""
-        chosen = X if len(self.live) == X.shape[1] else X[:, self.live]
-        floats = np.ascontiguousarray(chosen, dtype=np.result_type(X, np.float32))
+        floats = np.ascontiguousarray(self._live_columns(X), dtype=np.result_type(X, np.float32))
         return _scale(floats, self.centre, 1 / self.scale)
+
+    def gaps(self, X: np.ndarray) -> np.ndarray:
+        return ~np.isfinite(self._live_columns(X))
+
+    def undo(self, scaled: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """Return rows in the source's units, with the stuck channels' values taken from `like`."""
+        X = np.array(np.broadcast_to(like, (len(scaled), like.shape[-1])), np.float64)
+        if len(self.varying):
+            X[:, self.live] = scaled * self.scale + self.centre
+        return X
+
+    def spread_out(self, by_live: np.ndarray, width: int) -> np.ndarray:
+        """Put values for the live channels in their columns, with zeros for the stuck ones."""
+        values = np.zeros((*by_live.shape[:-1], width))
+        values[..., self.live] = by_live
+        return values
+
+    def _live_columns(self, X: np.ndarray) -> np.ndarray:
+        return X if len(self.live) == X.shape[1] else X[:, self.live]
+
+
+def usual_range(values: np.ndarray, tail: float) -> tuple[float, float]:
+    """Return the lowest and highest of finite values, outside their two tails."""
+    # The tails are those of the active readings: most channels of an image rest at one value.
+    rest = np.quantile(values, 0.5, method="lower")
+    active = np.sort(np.append(values[values != rest], rest))
+    trimmed = round(tail * len(active))
+    return min(active[trimmed], rest), max(active[-1 - trimmed], rest)
 
 
 def varies(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -74,11 +101,7 @@ def _spread(column: np.ndarray, low: float, high: float) -> tuple[float, float, 
     values = column[np.isfinite(column)].astype(np.float64)
     if not len(values):
         values = np.array([low, high])
-    # The tails are those of the active readings: most channels of an image rest at one value.
-    rest = np.quantile(values, 0.5, method="lower")
-    active = np.sort(np.append(values[values != rest], rest))
-    trimmed = round(_TAIL * len(active))
-    bottom, top = min(active[trimmed], rest), max(active[-1 - trimmed], rest)
+    bottom, top = usual_range(values, _TAIL)
     if not varies(np.array(bottom), np.array(top), column.dtype):
         bottom, top = low, high
     width = top / 2 - bottom / 2

@@ -54,7 +54,6 @@ class Recipe(NamedTuple):
     conditions: tuple[Condition, ...]
     lags: tuple[int, ...]
     longest_step: float | None  # Rows further apart in time are not each other's history.
-    first_index: int  # The index of the table's row 0, where earlier rows came separately.
 
     @property
     def arrays(self) -> set[str]:
@@ -76,7 +75,7 @@ class Block:
         pieces, recipe = {key: np.asarray(piece) for key, piece in self.pieces.items()}, self.recipe
         X = _side_by_side(recipe.inputs, pieces)
         y = _side_by_side(recipe.targets, pieces) if recipe.targets else np.empty((len(X), 0))
-        index = np.arange(len(X)) + (recipe.first_index + self.start - self.n_before)
+        index = np.arange(len(X)) + (self.start - self.n_before)
         rows = Rows(index, X, y.astype(np.float64), pieces.get(TIME), pieces.get(GROUP))
         if recipe.lags:
             rows = _with_lags(rows, self.n_before, recipe.lags, recipe.longest_step)

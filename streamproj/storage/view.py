@@ -57,7 +57,6 @@ class View:
     conditions: tuple[Condition, ...] = ()
     lags: tuple[int, ...] = ()
     longest_step: float | None = None
-    first_index: int = 0
 
     def __post_init__(self) -> None:
         if self.width > MOST_COLUMNS:
@@ -97,7 +96,7 @@ class View:
     @cached_property
     def _recipe(self) -> Recipe:
         picks = _picks(self.inputs), _picks(self.targets)
-        return Recipe(*picks, self.conditions, self.lags, self.longest_step, self.first_index)
+        return Recipe(*picks, self.conditions, self.lags, self.longest_step)
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Writing a new store, whole chunks at a time."""
 
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 import zarr
@@ -19,7 +20,7 @@ _CHUNK_ROWS = 1 << 18
 def write_store(
     location: Location,
     batches: Iterable[Mapping[str, np.ndarray]],
-    columns: Mapping[str, Sequence[str]],
+    attributes: Mapping[str, Mapping[str, Any]],
     *,
     overwrite: bool = False,
 ) -> int:
@@ -30,7 +31,7 @@ def write_store(
         for batch in batches:
             for name, values in batch.items():
                 if name not in writers:
-                    writers[name] = _ArrayWriter(group, name, values, columns.get(name))
+                    writers[name] = _ArrayWriter(group, name, values, attributes.get(name, {}))
                 writers[name].append(values)
         (n_rows,) = {writer.finish() for writer in writers.values()}
         write_commit(group, Commit(uuid.uuid4().hex, n_rows))
@@ -39,11 +40,9 @@ def write_store(
 
 class _ArrayWriter:
     def __init__(
-        self, group: zarr.Group, name: str, like: np.ndarray, columns: Sequence[str] | None
+        self, group: zarr.Group, name: str, like: np.ndarray, attributes: Mapping[str, Any]
     ) -> None:
-        attributes: dict[str, object] = {} if columns is None else {"columns": list(columns)}
-        if like.dtype.kind == "M":
-            attributes |= TIME_ATTRIBUTES
+        attributes = {**attributes, **(TIME_ATTRIBUTES if like.dtype.kind == "M" else {})}
         empty = _storable(like[:0])
         row_bytes = prod(empty.shape[1:]) * empty.itemsize
         self._chunk_rows = max(min(_CHUNK_BYTES // row_bytes, _CHUNK_ROWS), 1)

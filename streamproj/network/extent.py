@@ -1,0 +1,74 @@
+"""How far the labelled rows reach, and so where the units can be trusted."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+_ONSETS = np.array([1, 1.25, 1.6, 2, 3, 5, 10, 30, 100, 1e60])  # Times the 99th percentile.
+_TOLERABLE_HARM = 0.01
+_FAMILIAR = 1.2
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    centre: np.ndarray
+    whitening: np.ndarray
+    onsets: (
+        np.ndarray
+    )  # Per target, the squared Mahalanobis distance at which trust starts to fall.
+
+    @classmethod
+    def learn(cls, inputs: np.ndarray, residuals: np.ndarray, errors: np.ndarray) -> Self:
+        """Start as early as costs next to nothing on the training rows themselves.
+
+        The linear model's `residuals` stand for that cost; `errors` are the mean squared ones.
+        """
+        extent, squares = cls._around(inputs)
+        options = (np.quantile(squares, 0.99) or 1.0) * _ONSETS
+        known = np.isfinite(residuals)
+        harm = ((1 - _trust(options, squares)) ** 2).T @ np.where(known, residuals, 0) ** 2
+        is_harmless = harm <= _TOLERABLE_HARM * errors * known.sum(axis=0)
+        is_harmless[-1] = True
+        return replace(extent, onsets=options[is_harmless.argmax(axis=0)])
+
+    @classmethod
+    def familiar(cls, inputs: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Tell which rows lie within reach of the other folds' rows: a quarter of each at least."""
+        is_familiar = np.ones(len(inputs), bool)
+        for fold in np.unique(folds) if folds.any() else ():
+            held = folds == fold
+            extent, trained = cls._around(inputs[~held])
+            squares = extent._squares(inputs[held])
+            is_familiar[held] = squares <= max(
+                _FAMILIAR * np.quantile(trained, 0.99), np.quantile(squares, 0.25)
+            )
+        return is_familiar
+
+    def trust(self, inputs: np.ndarray) -> np.ndarray:
+        """Return an array of shape (rows, targets): 1 inside the extent, falling to 0 outside."""
+        return _trust(self.onsets, self._squares(inputs))
+
+    def trust_slopes(self, inputs: np.ndarray, target: int) -> np.ndarray:
+        trust = self.trust(inputs)[:, [target]]
+        outward = (inputs - self.centre) @ self.whitening @ self.whitening.T
+        return np.where(trust < 1, -4 * trust**1.5 / self.onsets[target], 0) * outward
+
+    @classmethod
+    def _around(cls, inputs: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return the rows' extent, and the squared distance that each would have as a new row."""
+        centre = inputs.mean(axis=0)
+        values, vectors = np.linalg.eigh((inputs - centre).T @ (inputs - centre) / len(inputs))
+        extent = cls(
+            centre, vectors / np.sqrt(np.abs(values) + (1e-6 * values[-1] or 1.0)), np.empty(0)
+        )
+        squares = extent._squares(inputs)
+        return extent, squares / np.maximum(1 - (squares + 1) / len(inputs), 1e-9)
+
+    def _squares(self, inputs: np.ndarray) -> np.ndarray:
+        white = (inputs - self.centre) @ self.whitening
+        return np.einsum("ij,ij->i", white, white)
+
+
+def _trust(onsets: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    return (onsets / np.maximum(squares[:, None], onsets)) ** 2
