@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from streamproj.model.outputs import Output
     from streamproj.storage.choice import Choice
 
+_EXPERIMENTS = ("I", "II", "III", "IV", "embeddings", "calculus")
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="streamproj")
@@ -83,6 +85,48 @@ def fit(
     check_output(model, store, overwrite=overwrite)
     save_model(fitted, model, overwrite=overwrite)
     return describe.model(fitted)
+
+
+@main.command()
+@reporting
+@click.option(
+    "--only", multiple=True, type=click.Choice(_EXPERIMENTS, False), help="Run just these."
+)
+@click.option(
+    "--repeats",
+    type=click.IntRange(2),
+    default=20,
+    show_default=True,
+    help="Of the paper's method.",
+)
+@click.option(
+    "--default-repeats",
+    type=click.IntRange(0),
+    default=1,
+    show_default=True,
+    help="Of the slower default model.",
+)
+@click.option(
+    "--mnist",
+    metavar="FILE.npz",
+    help="Images and digits, as X and y or x_train and y_train. Table IV needs it.",
+)
+def reproduce(
+    only: tuple[str, ...], repeats: int, default_repeats: int, mnist: str | None
+) -> Report:
+    """Rerun the published experiments, and two studies that they left open."""
+    from streamproj.cli import describe
+    from streamproj.experiments import studies, tables
+
+    if "IV" in only and not mnist:
+        raise InputError("Table IV needs the digits: name a file with --mnist.")
+    digits = tables.read_digits(mnist) if mnist else None
+    results = {}
+    for name in only or [name for name in _EXPERIMENTS if name != "IV" or digits]:
+        click.echo(f"Running {name}", err=True)
+        study = studies.STUDIES.get(name)
+        results[name] = study() if study else tables.table(name, repeats, default_repeats, digits)
+    return describe.experiments(results)
 
 
 def _writing(command: Command) -> Command:

@@ -154,6 +154,13 @@ def store(view: View, readings: Moments, labels: Moments) -> Report:
     return facts, f"{heading}\n\n{_table(shown, list(columns[0]))}"
 
 
+def experiments(results: dict[str, list[dict[str, Any]]]) -> Report:
+    headers = {name: [key.replace("_", " ") for key in rows[0]] for name, rows in results.items()}
+    return results, "\n\n".join(
+        f"{name}\n{_table(rows, headers[name])}" for name, rows in results.items()
+    )
+
+
 def _finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 

@@ -43,6 +43,17 @@ def channels(latent: np.ndarray) -> np.ndarray:
     )
 
 
+def swiss_roll(latent: np.ndarray) -> np.ndarray:
+    """Wind latent rows in [-1, 1]² into three turns, set aslant in 100 channels."""
+    angle = np.pi * (4.5 + 3 * latent[:, 0])
+    flat = np.column_stack([angle * np.cos(angle), 10.5 * latent[:, 1], angle * np.sin(angle)])
+    return flat @ np.linalg.qr(np.random.default_rng(0).normal(size=(100, 3)))[0].T
+
+
+def along_the_roll(latent: np.ndarray) -> np.ndarray:
+    return np.sin(np.pi * latent[:, 0])
+
+
 def paper_rows(n_rows: int, seed: int, target: str = "f1") -> tuple[np.ndarray, np.ndarray]:
     """Draw float32 channels and a target. The paper gives no latent range; this uses [-10, 10]."""
     latent = np.random.default_rng(seed).uniform(-10, 10, (n_rows, 5))

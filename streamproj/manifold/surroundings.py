@@ -58,14 +58,17 @@ class Scatter:
     ) -> np.ndarray:
         """Give gaps their expected values, given the row's other channels and its neighbours.
 
-        The gaps in `rows` hold first guesses. Each round finds neighbours for the latest ones.
+        The first guess comes from references spread over all the data. Each round then finds
+        the neighbours of the latest guess.
         """
         references = search.references
         size = min(_PATCH_SIZE, max(len(references) - 1, 1))
         step = max(_VALUES_PER_BATCH // (rows.shape[1] * (size + self.factors.shape[1])), 1)
-        for _ in range(n_rounds):
-            neighbors = nearest(search, rows, size, leave_out=True)[0]
-            batches = [slice(start, start + step) for start in range(0, len(rows), step)]
+        batches = [slice(start, start + step) for start in range(0, len(rows), step)]
+        neighbors = np.broadcast_to(np.arange(size), (len(rows), size))
+        for done in range(n_rounds + 1):
+            if done:
+                neighbors = nearest(search, rows, size, leave_out=True)[0]
             expected = [self._expected(references[neighbors[b]], rows[b], gaps[b]) for b in batches]
             rows = np.where(gaps, np.concatenate(expected), rows)
         return rows

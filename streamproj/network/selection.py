@@ -29,7 +29,7 @@ SMALL_TABLE = 6000
 _LARGE_TABLE = 250_000
 _KERNEL_UNITS = 512
 _GRAM_ENTRIES = 4 * 512**2  # Of one bank, over all the targets' distinct sets of gaps.
-_AXES = (24, 48)
+_FEWEST_AXES, _MOST_AXES = 24, 48
 _TUNING_WORK = 3.6e8  # Steps × units × (axes + 24), about 25 seconds of one core.
 
 
@@ -63,9 +63,10 @@ class Capacity(NamedTuple):
         n_tuned = 4 if n_rows < SMALL_TABLE else 1 if is_large else 2
         automatic = 320 if is_large else int(np.clip(3.5 * np.sqrt(n_rows), 64, 512))
         units = min(or_auto(n_units, min(automatic, most)), n_rows // 2)
-        axes = n_inputs if is_large and n_inputs < _AXES[0] else int(np.clip(n_inputs, *_AXES))
+        # Oblique axes need rows to learn from, and cost time in every row of the pass.
+        axes = int(np.clip(n_inputs, _FEWEST_AXES if n_tuned == 2 else 1, _MOST_AXES))
         work = _TUNING_WORK / (2.5 if is_large else 1) * min(units / automatic, 1) ** 2
-        steps = int(min(n_rows, max(work / (units * (axes + 24)), 2000)))
+        steps = int(min(n_rows * max(n_rows / 3500, 1), max(work / (units * (axes + 24)), 2000)))
         n_folds = int(sample.folds.max()) + 1
         return cls(min(n_tuned, n_folds), units, axes, steps, 0 if is_large else kernel_units)
 
@@ -104,9 +105,10 @@ def select(
         tuning = pool.map(partial(_tuned, sample, capacity, seed, advance), range(capacity.n_tuned))
         candidates = [[trial] for trial in pool.map(try_fixed, fixed)]
         if capacity.n_tuned:
-            candidates.append(
-                list(tuning)
-            )  # Each was validated on its own fold; they count as one.
+            # Each was validated on its own fold. They count as one, and pool their noisy choices.
+            tuned = list(tuning)
+            strengths = np.prod([trial.strengths ** (1 / len(tuned)) for trial in tuned], axis=0)
+            candidates.append([trial._replace(strengths=strengths) for trial in tuned])
 
     predictions = [np.fmax.reduce([trial.predicted for trial in trials]) for trials in candidates]
     shares = mix(predictions, sample)
@@ -120,7 +122,7 @@ def select(
     fitted = linear.bank.outputs(
         sample.inputs, fitted_weights(linear.bank, sample, linear.strengths)
     )
-    errors = mean_squares(mixed - sample.targets)
+    errors = mean_squares(mixed - sample.judged)
     return tuple(members), Extent.learn(sample.inputs, fitted - sample.targets, errors), mixed
 
 
@@ -133,7 +135,8 @@ def _tuned(
     everything = Examples(sample.inputs.astype(np.float32), sample.targets.astype(np.float32))
     train = everything.take(rng.permutation(np.flatnonzero(sample.folds != fold)))
     held = sample.validating(fold)
-    validate, runs = everything.take(held), sample.runs[held]
+    validate = Examples(everything.inputs[held], sample.judged[held].astype(np.float32))
+    runs = sample.runs[held]
 
     def loss(errors: np.ndarray) -> float:
         pairs = zip(errors.T, np.isfinite(validate.targets).T, strict=True)

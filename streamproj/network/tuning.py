@@ -22,12 +22,12 @@ class Recipe(NamedTuple):
     rate: float
     reach: float  # The units' first squared width, over the inputs' variance.
     mixing_decay: float  # Silences inputs that do not matter.
-    weight_decay: float
+    weight_decay: float  # At 5,000 rows. More rows need less.
 
 
-SMOOTH = Recipe(0.06, 0.2, 0.003, 0.01)
-SPARSE = Recipe(0.08, 0.1, 0.02, 0.08)
-BALANCED = Recipe(0.06, 0.15, 0.003, 0.02)
+SMOOTH = Recipe(0.06, 0.17, 0.0, 0.05)
+SPARSE = Recipe(0.08, 0.1, 0.012, 0.12)
+BALANCED = Recipe(0.07, 0.15, 0.0, 0.06)
 
 
 class Examples(NamedTuple):
@@ -108,7 +108,8 @@ class Tuner:
         for name in ("mixing", "input_weights"):  # Equal steps in many inputs add up.
             trainee.split(rates)[name] *= 0.3 / np.sqrt(examples.inputs.shape[1])
         trainee.split(decays)["mixing"] += rate * self._recipe.mixing_decay
-        trainee.split(decays)["unit_weights"] += rate * self._recipe.weight_decay
+        scarcity = np.sqrt(5000 / max(len(examples.inputs), 5000))
+        trainee.split(decays)["unit_weights"] += rate * self._recipe.weight_decay * scarcity
         for steps in filter(len, np.array_split(np.arange(1, n_steps + 1), _N_CHECKS)):
             batches = self._rng.integers(len(examples.inputs), size=(len(steps), _BATCH_SIZE))
             for step, batch in zip(steps.tolist(), batches, strict=True):

@@ -32,8 +32,13 @@ class Sample:
     def all_folds(self) -> list[int]:
         return np.unique(self.folds).tolist()
 
+    @property
+    def judged(self) -> np.ndarray:
+        """The targets that choices are judged by."""
+        return np.where(self.is_familiar[:, None], self.targets, np.nan)
+
     def validating(self, fold: int) -> np.ndarray:
-        return np.flatnonzero((self.folds == fold) & self.is_familiar)[:_MOST_VALIDATED]
+        return np.flatnonzero(self.folds == fold)[:_MOST_VALIDATED]
 
 
 def fitted_weights(bank: Bank, sample: Sample, strengths: np.ndarray) -> np.ndarray:
@@ -76,7 +81,7 @@ def cross_validate(
     held = [sample.validating(fold) for fold in folds]
     features, rows = [bank.features(inputs[part]) for part in held], np.concatenate(held)
     chosen, predicted = strengths[:, _UNVALIDATED].copy(), np.full(targets.shape, np.nan)
-    for target, labels in enumerate(targets[rows].T):
+    for target, labels in enumerate(sample.judged[rows].T):
         if (known := np.isfinite(labels)).any():
             outputs = np.vstack([F @ path[target] for F, path in zip(features, paths, strict=True)])
             losses = run_loss((outputs - labels[:, None])[known], sample.runs[rows][known])
@@ -88,7 +93,7 @@ def cross_validate(
 def mix(predictions: Sequence[np.ndarray], sample: Sample) -> np.ndarray:
     """Return shares of shape (candidates, targets) that sum to one and validate best."""
     shares = np.zeros((len(predictions), sample.targets.shape[1]))
-    for target, labels in enumerate(sample.targets.T):
+    for target, labels in enumerate(sample.judged.T):
         errors = np.column_stack([predicted[:, target] - labels for predicted in predictions])
         known = np.isfinite(errors).all(axis=1)
         if not known.any():
