@@ -23,7 +23,9 @@ TIMES = pd.date_range("2026-01-01", periods=2000, freq="s").values
 def fitted(tmp_path_factory, cli):
     folder = tmp_path_factory.mktemp("fitted")
     batch = {"X": X, "y": y, "time": TIMES, "group": np.arange(2000) // 50}
-    write_store(folder / "data.zarr", [batch], {"X": NAMES, "y": ["wear"]})
+    write_store(
+        folder / "data.zarr", [batch], {"X": {"columns": NAMES}, "y": {"columns": ["wear"]}}
+    )
     cli.text("fit", folder / "data.zarr", folder / "model.zarr", *QUICK_OPTIONS)
     return folder
 
@@ -59,6 +61,18 @@ def test_predict_and_project_write_every_row_in_order_with_time_and_group(cli):
     cli.text("project", "model.zarr", "data.zarr", "out.zarr", "--overwrite")
     assert_allclose(output("coordinates"), model.transform(X), atol=1e-9)
     assert cli.json("inspect", "out.zarr")["rows"] == 2000
+
+
+def test_predict_writes_intervals_and_names_the_novel_channel(cli, make_store):
+    shifted = X + np.where(np.arange(6) == 4, 3, 0)
+    cli.text(
+        "predict", "model.zarr", make_store("odd.zarr", X=shifted), "out.zarr", "--level", "0.5"
+    )
+    model = load("model.zarr")
+    assert_allclose([output("low"), output("high")], model.predict_interval(shifted, 0.5))
+    assert_allclose(output("novelty"), model.novelty(shifted))
+    names = zarr.open_array("out.zarr/novelty_channel", mode="r").attrs["channels"]
+    assert np.mean(np.take(names, output("novelty_channel")) == "e") > 0.95
 
 
 def test_filtered_output_says_which_rows_it_holds(cli):
@@ -150,7 +164,7 @@ FAULTS = {
     "predict model.zarr corrupt.zarr deep/out.zarr": "chunk corrupt.zarr/X/c/2/0 is corrupt",
     "predict model.zarr corrupt.zarr narrow.zarr --overwrite": "is corrupt",
     "fit lost.zarr new.zarr": "chunk lost.zarr/y/c/0 is missing",
-    "predict model.zarr narrow.zarr out.zarr": "offers 5 input columns, but the model was fitted on 6",
+    "predict model.zarr narrow.zarr out.zarr": "5 input columns, but the model was fitted on 6",
     "predict model.zarr renamed.zarr out.zarr": "needs f, not found in renamed.zarr",
     "fit uneven.zarr new.zarr": "X has 2,000 rows but y has 1,999",
     "fit unlabelled.zarr new.zarr": "no labelled row",
@@ -170,6 +184,8 @@ FAULTS = {
     "fit model.zarr new.zarr": "holds neither an array X",
     "fit data.zarr new.zarr --where a>99": "No row of data.zarr meets",
     "predict model.zarr data.zarr out.zarr --where a>99": "No row of data.zarr meets",
+    "reproduce --only IV": "name a file with --mnist",
+    "reproduce --mnist notes/a.txt": "not an .npz file",
     "fit data.zarr new.zarr --n-units many": "n_units must be",
     "fit data.zarr new.zarr --workers 2 --scheduler tcp://127.0.0.1:1": "not both",
 }

@@ -73,9 +73,10 @@ def test_with_the_reservoir_any_chunking_gives_the_same_predictions(
 
 def test_estimators_use_the_active_client(client):
     expected = ManifoldRegressor(**QUICK).fit(da.from_array(X, (500, 6)), y).predict(X)
-    tasks_run = lambda: sum(
-        client.run(lambda dask_worker: dask_worker.state.executed_count).values()
-    )
+
+    def tasks_run():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
     with client.as_current():
         held = client.persist(da.from_array(X, (500, 6)))
         before = tasks_run()

@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from streamproj import InputError, ManifoldProjector, ManifoldRegressor
-from streamproj.sampling.roles import REPORT
+from streamproj.sampling.roles import ReportRows
 from streamproj.storage.arguments import view_of
 
 X, y = sensors(3000)
@@ -91,8 +91,7 @@ def test_several_targets_each_with_its_own_gaps():
     model = ManifoldRegressor(**QUICK).fit(X, gappy)
     expected = [Y_TEST, 1e6 + 1e3 * X_TEST[:, 0] * X_TEST[:, 1], -Y_TEST]
     assert max(map(relative_mse, model.predict(X_TEST).T, expected)) < 0.02
-    counts = sum(part.counts for part in model.model_.network.sums)
-    assert_array_equal(counts, np.isfinite(gappy).sum(axis=0))
+    assert_array_equal(model.model_.network.sums[0].counts, np.isfinite(gappy).sum(axis=0))
 
 
 def test_unlabelled_rows_shape_the_manifold():
@@ -103,14 +102,20 @@ def test_unlabelled_rows_shape_the_manifold():
 
 
 def one_solve(model, X, y):
-    """Redo the final ridge in memory, at the strength that the model's weights imply."""
-    network = model.model_.network
-    features = network.design.basis.features(model.model_.projection, X)[:, :-1]
-    weights, scaled = network.weights[:-1, 0], network.design.targets.apply(y[:, None])[:, 0]
-    residuals = scaled - features @ weights - network.weights[-1, 0]
-    strength = (features.T @ residuals) @ weights / (weights @ weights)
-    oracle = Ridge(max(strength, 0), solver="svd").fit(features, scaled)
-    return oracle.predict(features) * network.design.targets.scale + network.design.targets.centre
+    """Redo every member's ridge with scikit-learn on all rows at once, and predict with those."""
+    design = model.model_.network.design
+    rows, weights = model.model_.projection.prepare(X), []
+    for member in design.members:
+        features, root = (
+            member.bank.features(design.inputs.of(rows))[:, :-1],
+            member.bank.prior_root(),
+        )
+        root = np.eye(features.shape[1]) if root is None else root
+        fitted = Ridge(member.strengths[0], solver="svd").fit(
+            features @ root, design.targets.apply(y)
+        )
+        weights.append(np.append(root @ fitted.coef_, fitted.intercept_)[:, None])
+    return design.targets.undo(design.outputs(rows, weights))[:, 0]
 
 
 def test_chunked_weights_match_one_in_memory_solve(small_blocks):
@@ -131,11 +136,14 @@ def test_partial_fit_matches_one_solve_over_all_rows_with_the_same_basis():
 def test_no_choice_sees_the_report_rows(in_memory):
     network = in_memory.model_.network
     view = view_of(X, y, None)
-    reported = network.design.roles.parts(view.block(view.rows).read()) == REPORT
+    rows = view.block(view.rows).read()
+    reported = ReportRows.among(rows, seed=0).contains(rows)
     shuffled = y.copy()
     shuffled[reported] = y[reported][::-1]
     other = ManifoldRegressor(sampler="reservoir", **QUICK).fit(X, shuffled).model_.network
-    assert_allclose(other.design.basis.units.centres, network.design.basis.units.centres, atol=1e-6)
+    for mine, theirs in zip(network.design.members, other.design.members, strict=True):
+        assert_array_equal(mine.bank.units.centres, theirs.bank.units.centres)
+        assert_array_equal([mine.strengths, mine.shares], [theirs.strengths, theirs.shares])
     assert other.held_out.model[0] > y.var()
 
     linear = LinearRegression().fit(X[~reported], y[~reported])
@@ -164,11 +172,10 @@ def test_other_settings(settings, limit):
     assert relative_mse(model.predict(X_TEST), Y_TEST) < limit
 
 
-def test_a_network_on_the_manifold_gives_the_channels_no_weight():
-    network = ManifoldRegressor(inputs="manifold", **QUICK).fit(X, y).model_.network
-    basis = network.design.basis
-    assert not network.weights[basis.channel_features].any()
-    assert not basis.units.mixing[basis.inputs.n_coordinates :].any()
+def test_a_network_on_the_manifold_sees_only_the_coordinates():
+    model = ManifoldRegressor(inputs="manifold", n_components=2, **QUICK).fit(X, y)
+    seen = model.model_.network.design.inputs.of(model.model_.projection.prepare(X_TEST))
+    assert_allclose(seen, model.transform(X_TEST))
 
 
 @pytest.mark.parametrize(

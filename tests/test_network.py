@@ -1,14 +1,21 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.linear_model import Ridge as OracleRidge
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 
+from streamproj.network.bank import Bank
 from streamproj.network.least_squares import NormalEquations
-from streamproj.network.ridge import _STRENGTHS, Ridge, Solver
-from streamproj.network.tuning import Examples, Trainee
+from streamproj.network.ridge import ridge_weights
+from streamproj.network.trainee import Trainee
+from streamproj.network.tuning import Examples
 from streamproj.network.units import Units
+from streamproj.network.validation import Sample, cross_validate, fitted_weights, mix, solved
 
 
 def random_units(rng, n_units=7):
@@ -46,7 +53,7 @@ def test_tuning_gradient_matches_finite_differences(n_targets):
         losses = []
         for sign in (1, -1):
             trainee.vector[:] = start + sign * step
-            losses.append(trainee.loss(examples) * 19 * n_targets / 2)
+            losses.append((trainee.errors(*examples) ** 2).sum() / 2)
         expected.append((losses[0] - losses[1]) / 2e-6)
     assert_allclose(trainee.gradient, expected, atol=1e-6)
 
@@ -54,13 +61,11 @@ def test_tuning_gradient_matches_finite_differences(n_targets):
 @given(st.lists(st.integers(0, 200), max_size=6).map(sorted), st.integers(0, 99))
 def test_sums_over_any_split_solve_like_scikit_learn(cuts, seed):
     features, targets = problem(seed)
-    parts = list(map(NormalEquations.of, np.split(features, cuts), np.split(targets, cuts)))
-    solver = Solver(parts, [np.arange(5)])
-    weights = solver.weights(range(len(parts)), [Ridge(0, 24)] * 3)
-    for column, target in zip(weights.T, targets.T, strict=True):
-        F, y = features[np.isfinite(target), :5], target[np.isfinite(target)]
-        oracle = OracleRidge(_STRENGTHS[24] * np.linalg.norm(F - F.mean(axis=0), 2) ** 2).fit(F, y)
-        assert_allclose(column, [*oracle.coef_, oracle.intercept_], atol=1e-8)
+    parts = map(NormalEquations.of, np.split(features, cuts), np.split(targets, cuts))
+    weights = ridge_weights(reduce(NormalEquations.combine, parts), None, np.full((3, 1), 7.0))
+    for own, target in zip(weights[:, :, 0], targets.T, strict=True):
+        oracle = Ridge(7.0).fit(features[np.isfinite(target), :5], target[np.isfinite(target)])
+        assert_allclose(own, [*oracle.coef_, oracle.intercept_], atol=1e-8)
 
 
 def test_targets_share_a_gram_only_while_their_gaps_agree():
@@ -70,22 +75,52 @@ def test_targets_share_a_gram_only_while_their_gaps_agree():
     assert whole.combine(NormalEquations.of(features, targets)).gram_of.tolist() == [0, 0, 1]
 
 
-def test_held_out_error_is_that_of_weights_that_never_saw_those_rows():
-    features, targets = problem(0, 600)
-    solver = Solver(
-        list(map(NormalEquations.of, np.split(features, 3), np.split(targets, 3))), [np.arange(5)]
+def sample_of(inputs, targets):
+    folds = np.arange(len(inputs)) % 4
+    return Sample(inputs, targets, folds, 0 * folds, np.ones(len(inputs), bool))
+
+
+def test_a_kernel_bank_on_all_rows_is_kernel_ridge_regression():
+    rng = np.random.default_rng(0)
+    inputs, new, targets = (
+        rng.normal(size=(40, 3)),
+        rng.normal(size=(9, 3)),
+        rng.normal(size=(40, 1)),
     )
-    weights = solver.weights([0, 1], solver.choose([0, 1], [1]))
-    expected = np.nanmean((features[400:] @ weights - targets[400:]) ** 2, axis=0)
-    assert_allclose(solver.held_out_errors([(2, [1])]), expected)
+    bank = Bank("kernel", Units(np.eye(3), inputs.T.copy(), np.full((3, 40), 0.5)))
+    weights = solved(bank, bank.sums(inputs, targets), np.array([0.1]))
+
+    def kernel(rows):  # Gaussian, plus the slopes, plus an all but free intercept.
+        return rbf_kernel(rows, inputs, gamma=0.5) + 0.3**2 / 3 * rows @ inputs.T + 1e7
+
+    oracle = KernelRidge(alpha=0.1, kernel="precomputed").fit(kernel(inputs), targets)
+    assert_allclose(bank.outputs(new, weights), oracle.predict(kernel(new)), atol=1e-5)
+
+
+def test_out_of_fold_predictions_never_saw_their_fold():
+    features, targets = problem(0)
+    sample = sample_of(features[:, :5], targets)
+    strengths, predicted = cross_validate(Bank.linear(5), sample, [1, 2])
+    trained = (sample.folds != 1) & np.isfinite(targets[:, 0])
+    oracle = Ridge(strengths[0]).fit(features[trained, :5], targets[trained, 0])
+    assert_allclose(predicted[1::4, 0], oracle.predict(features[1::4, :5]))
+    assert np.isnan(predicted[::4]).all()
 
 
 def test_validation_damps_noise_and_spares_signal():
     rng = np.random.default_rng(0)
-    features = np.column_stack([rng.normal(size=(400, 100)), np.ones(400)])
-    targets = np.column_stack([rng.normal(size=400), features[:, :100].sum(axis=1)])
-    parts = list(map(NormalEquations.of, np.split(features, 2), np.split(targets, 2)))
-    solver = Solver(parts, [np.arange(100)])
-    noise, signal = solver.weights([0, 1], solver.choose([0, 1], [1]))[:100].T
+    inputs = rng.normal(size=(400, 100))
+    sample, bank = (
+        sample_of(inputs, np.column_stack([rng.normal(size=400), inputs.sum(axis=1)])),
+        Bank.linear(100),
+    )
+    noise, signal = fitted_weights(bank, sample, cross_validate(bank, sample, range(4))[0])[:100].T
     assert np.linalg.norm(noise) < 0.15
     assert_allclose(signal, 1, atol=1e-4)
+
+
+def test_independent_errors_are_mixed_by_their_precision():
+    rng = np.random.default_rng(0)
+    predictions = [rng.normal(0, deviation, (20_000, 1)) for deviation in (1, 2, 50)]
+    shares = mix(predictions, sample_of(np.zeros((20_000, 1)), np.zeros((20_000, 1))))
+    assert_allclose(shares[:, 0], [0.8, 0.2, 0], atol=0.01)

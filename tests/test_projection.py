@@ -50,7 +50,7 @@ def test_the_network_sees_a_reference_placed_by_the_others():
         model.model_.projection,
         (model.references_, model.embedding_),
     )
-    placed = projection.place_as_new(projection.scaling.apply(references[:1]))
+    placed = projection.prepare(references[:1]).as_new.place(embedding)
     assert_allclose(placed, projected(references[:1], references[1:], embedding[1:], 12), atol=1e-8)
 
 

@@ -11,7 +11,7 @@ from streamproj.rows import Rows
 from streamproj.sampling.hashing import scramble
 from streamproj.sampling.moments import Moments
 from streamproj.sampling.reservoir import Reservoir
-from streamproj.sampling.roles import REPORT, TRAIN, VALIDATE, Roles
+from streamproj.sampling.roles import ReportRows, deal_folds
 
 cuts = st.lists(st.integers(0, 400), max_size=8).map(sorted)
 
@@ -98,28 +98,26 @@ def test_coverage_leaves_smaller_holes_than_a_reservoir():
     assert coverage < 0.6 * reservoir
 
 
-def test_roles_are_contiguous_runs_that_stay_as_rows_are_appended():
-    rows, longer = numbered(20_000), numbered(50_000)
-    roles = Roles.deal(rows, cross_validated=False, seed=0)
-    parts = roles.parts(longer)
-    assert_array_equal(parts[:20_000], roles.parts(rows))
-    assert np.count_nonzero(np.diff(parts)) < 300
-    for quarter in np.split(parts, 4):
-        assert_allclose(
-            np.bincount(quarter)[[TRAIN, VALIDATE, REPORT]] / 12_500, [0.8, 0.1, 0.1], atol=0.02
-        )
+def test_report_rows_are_a_tenth_in_contiguous_runs_all_through_the_store():
+    rows = numbered(50_000)
+    sample = rows.take(np.random.default_rng(0).permutation(50_000)[:10_000])
+    reported = ReportRows.among(sample, seed=0).contains(rows)
+    assert np.count_nonzero(np.diff(reported)) <= 120
+    assert_allclose(reported.reshape(4, -1).mean(axis=1), 0.1, atol=0.02)
 
 
 @pytest.mark.parametrize("label", [int, float, str])
 def test_groups_are_held_out_whole(label):
     group = np.random.default_rng(0).integers(30, size=5000).astype(label)
     rows = numbered(5000, group)
-    parts = Roles.deal(rows, cross_validated=False, seed=0).parts(rows)
-    assert set(parts) == {TRAIN, VALIDATE, REPORT}
-    assert all(len(set(parts[group == value])) == 1 for value in set(group))
+    reported, folds = ReportRows.among(rows, seed=0).contains(rows), deal_folds(rows, 6, seed=0)[0]
+    assert 0.05 < reported.mean() < 0.15
+    assert_allclose(np.bincount(folds) / 5000, 1 / 6, atol=0.03)
+    for value in set(group):
+        assert len(set(reported[group == value])) == len(set(folds[group == value])) == 1
 
 
-def test_three_groups_are_too_few_to_hold_out():
-    rows = numbered(3000, np.arange(3000) // 1000)
-    shares = np.bincount(Roles.deal(rows, cross_validated=False, seed=0).parts(rows)) / 3000
-    assert_allclose(shares, [0.8, 0.1, 0.1], atol=0.01)
+def test_two_groups_are_too_few_to_hold_out():
+    folds = deal_folds(numbered(3000, np.arange(3000) // 1500), 4, seed=0)[0]
+    assert_array_equal(np.bincount(folds), [750] * 4)
+    assert np.count_nonzero(np.diff(folds)) == 11

@@ -30,7 +30,9 @@ def read(store, lags=(), **choice):
 def plant(tmp_path):
     group = np.where(np.arange(1000) < 600, "north", "south")
     batch = {"X": X, "y": X.sum(axis=1), "time": TIMES.values, "group": group}
-    write_store(tmp_path / "plant.zarr", [batch], {"X": NAMES, "y": ["wear"]})
+    write_store(
+        tmp_path / "plant.zarr", [batch], {"X": {"columns": NAMES}, "y": {"columns": ["wear"]}}
+    )
     return tmp_path / "plant.zarr"
 
 

@@ -5,8 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from streamproj.manifold.exact import ExactSearch
+from streamproj.network.validation import Sample
+
 _ONSETS = np.array([1, 1.25, 1.6, 2, 3, 5, 10, 30, 100, 1e60])  # Times the 99th percentile.
 _TOLERABLE_HARM = 0.01
+_N_ANCHORS, _N_NEIGHBORS = 4096, 12
 _FAMILIAR = 1.2
 
 
@@ -19,18 +23,33 @@ class Extent:
     )  # Per target, the squared Mahalanobis distance at which trust starts to fall.
 
     @classmethod
-    def learn(cls, inputs: np.ndarray, residuals: np.ndarray, errors: np.ndarray) -> Self:
-        """Start as early as costs next to nothing on the training rows themselves.
+    def learn(cls, sample: Sample, errors: np.ndarray, linear_errors: np.ndarray) -> Self:
+        """Start as early as costs next to nothing, given out-of-fold `errors` with NaN elsewhere.
 
-        The linear model's `residuals` stand for that cost; `errors` are the mean squared ones.
+        What replaces the units beyond the onset errs about as the linear model does, less that
+        model's errors on the nearest rows.
         """
-        extent, squares = cls._around(inputs)
+        extent, squares = cls._around(sample.inputs)
         options = (np.quantile(squares, 0.99) or 1.0) * _ONSETS
-        known = np.isfinite(residuals)
-        harm = ((1 - _trust(options, squares)) ** 2).T @ np.where(known, residuals, 0) ** 2
-        is_harmless = harm <= _TOLERABLE_HARM * errors * known.sum(axis=0)
-        is_harmless[-1] = True
-        return replace(extent, onsets=options[is_harmless.argmax(axis=0)])
+        onsets = np.full(errors.shape[1], options[-1])
+        for target, (own, linear) in enumerate(zip(errors.T, linear_errors.T, strict=True)):
+            harm = np.zeros(len(options))
+            for fold in np.unique(sample.folds[np.isfinite(own)]):
+                held = sample.folds == fold
+                outer = np.flatnonzero(held & np.isfinite(own) & (squares > options[0]))
+                others = np.flatnonzero(~held & np.isfinite(linear))[:_N_ANCHORS]
+                if len(outer) and (count := min(_N_NEIGHBORS, len(others))):
+                    near = ExactSearch(sample.inputs[others], count).query(
+                        sample.inputs[outer], count
+                    )[0]
+                    carried = (linear[outer] - linear[others[near]].mean(axis=1))[:, None]
+                    blended = carried + _trust(options, squares[outer]) * (
+                        own[outer, None] - carried
+                    )
+                    harm += (blended**2 - own[outer, None] ** 2).sum(axis=0)
+            is_harmless = harm <= harm.min() + _TOLERABLE_HARM * np.nansum(own**2)
+            onsets[target] = options[is_harmless.argmax()]
+        return replace(extent, onsets=onsets)
 
     @classmethod
     def familiar(cls, inputs: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -18,7 +18,6 @@ from streamproj.network.validation import (
     Sample,
     cross_validate,
     fitted_weights,
-    mean_squares,
     mix,
     run_loss,
 )
@@ -60,13 +59,17 @@ class Capacity(NamedTuple):
         kernel_units = min(or_auto(n_units, min(_KERNEL_UNITS, most)), n_rows)
         if not tune or n_rows < FEWEST_TO_TUNE or n_units == 0:
             return cls(0, 0, 0, 0, kernel_units)
-        n_tuned = 4 if n_rows < SMALL_TABLE else 1 if is_large else 2
+        n_tuned = 4 if n_rows < 2 * SMALL_TABLE else 1 if is_large else 2
         automatic = 320 if is_large else int(np.clip(3.5 * np.sqrt(n_rows), 64, 512))
         units = min(or_auto(n_units, min(automatic, most)), n_rows // 2)
         # Oblique axes need rows to learn from, and cost time in every row of the pass.
-        axes = int(np.clip(n_inputs, _FEWEST_AXES if n_tuned == 2 else 1, _MOST_AXES))
-        work = _TUNING_WORK / (2.5 if is_large else 1) * min(units / automatic, 1) ** 2
-        steps = int(min(n_rows * max(n_rows / 3500, 1), max(work / (units * (axes + 24)), 2000)))
+        axes = int(
+            np.clip(n_inputs, 1 if is_large or n_rows < SMALL_TABLE else _FEWEST_AXES, _MOST_AXES)
+        )
+        work = _TUNING_WORK / (2.5 if is_large else n_tuned / 2) * min(units / automatic, 1) ** 2
+        steps = int(
+            min(n_rows * max(n_rows / 12_000, 1.2), max(work / (units * (axes + 24)), 2000))
+        )
         n_folds = int(sample.folds.max()) + 1
         return cls(min(n_tuned, n_folds), units, axes, steps, 0 if is_large else kernel_units)
 
@@ -107,7 +110,9 @@ def select(
         if capacity.n_tuned:
             # Each was validated on its own fold. They count as one, and pool their noisy choices.
             tuned = list(tuning)
-            strengths = np.prod([trial.strengths ** (1 / len(tuned)) for trial in tuned], axis=0)
+            strengths = np.exp(
+                np.median(np.log([trial.strengths + 1e-300 for trial in tuned]), axis=0)
+            )
             candidates.append([trial._replace(strengths=strengths) for trial in tuned])
 
     predictions = [np.fmax.reduce([trial.predicted for trial in trials]) for trials in candidates]
@@ -122,8 +127,11 @@ def select(
     fitted = linear.bank.outputs(
         sample.inputs, fitted_weights(linear.bank, sample, linear.strengths)
     )
-    errors = mean_squares(mixed - sample.judged)
-    return tuple(members), Extent.learn(sample.inputs, fitted - sample.targets, errors), mixed
+    return (
+        tuple(members),
+        Extent.learn(sample, mixed - sample.targets, fitted - sample.targets),
+        mixed,
+    )
 
 
 def _tuned(
