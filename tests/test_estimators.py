@@ -6,10 +6,12 @@ import xarray as xr
 import zarr
 from helpers import QUICK, relative_mse, sensors
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import LinearRegression, Ridge
+from scipy.linalg import block_diag
+from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from streamproj import InputError, ManifoldProjector, ManifoldRegressor
+from streamproj.network.ridge import JITTER
 from streamproj.sampling.roles import ReportRows
 from streamproj.storage.arguments import view_of
 
@@ -102,19 +104,17 @@ def test_unlabelled_rows_shape_the_manifold():
 
 
 def one_solve(model, X, y):
-    """Redo every member's ridge with scikit-learn on all rows at once, and predict with those."""
+    """Redo every member's ridge as one least-squares problem on all rows, and predict with it."""
     design = model.model_.network.design
     rows, weights = model.model_.projection.prepare(X), []
     for member in design.members:
-        features, root = (
-            member.bank.features(design.inputs.of(rows))[:, :-1],
-            member.bank.prior_root(),
-        )
-        root = np.eye(features.shape[1]) if root is None else root
-        fitted = Ridge(member.strengths[0], solver="svd").fit(
-            features @ root, design.targets.apply(y)
-        )
-        weights.append(np.append(root @ fitted.coef_, fitted.intercept_)[:, None])
+        features, root = member.bank.features(design.inputs.of(rows)), member.bank.prior_root()
+        root = block_diag(np.eye(member.bank.width - 1) if root is None else root, 1)
+        jitter = np.diag(np.sqrt(JITTER * (features**2).sum(axis=0)))[:-1]
+        ridge = np.sqrt(member.strengths[0]) * np.eye(root.shape[1])[:-1]
+        system = np.vstack([features @ root, jitter @ root, ridge])
+        labels = np.append(design.targets.apply(y), np.zeros(len(system) - len(y)))
+        weights.append(root @ np.linalg.lstsq(system, labels[:, None], rcond=1e-15)[0])
     return design.targets.undo(design.outputs(rows, weights))[:, 0]
 
 

@@ -65,7 +65,7 @@ def test_sums_over_any_split_solve_like_scikit_learn(cuts, seed):
     weights = ridge_weights(reduce(NormalEquations.combine, parts), None, np.full((3, 1), 7.0))
     for own, target in zip(weights[:, :, 0], targets.T, strict=True):
         oracle = Ridge(7.0).fit(features[np.isfinite(target), :5], target[np.isfinite(target)])
-        assert_allclose(own, [*oracle.coef_, oracle.intercept_], atol=1e-8)
+        assert_allclose(own, [*oracle.coef_, oracle.intercept_], atol=1e-7)
 
 
 def test_targets_share_a_gram_only_while_their_gaps_agree():

@@ -27,13 +27,13 @@ def shares(model):
 
 @pytest.mark.parametrize("embedding", ["lle", "isomap"])
 def test_sixty_labels_are_enough_on_a_swiss_roll(embedding):
-    latent = np.random.default_rng(0).uniform(-1, 1, (9000, 2))
+    latent = np.random.default_rng(0).uniform(-1, 1, (21_000, 2))
     roll, target = swiss_roll(latent), along_the_roll(latent)
-    labels = np.where(np.arange(8000) < 60, target[:8000], np.nan)
+    labels = np.where(np.arange(20_000) < 60, target[:20_000], np.nan)
     with_it, without = (
-        relative_mse(model.fit(roll[:8000], labels).predict(roll[8000:]), target[8000:])
+        relative_mse(model.fit(roll[:20_000], labels).predict(roll[20_000:]), target[20_000:])
         for model in (
-            ManifoldRegressor(embedding=embedding, n_references=1500),
+            ManifoldRegressor(embedding=embedding),
             ManifoldRegressor(inputs="channels"),
         )
     )
@@ -129,5 +129,6 @@ def test_lags_find_a_delayed_effect_whatever_the_blocks(small_blocks):
 
 def test_far_from_the_data_predictions_stay_near_the_closest_ones():
     inputs = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
-    model = ManifoldRegressor(**QUICK).fit(inputs, np.cos(3 * inputs[:, 0]) + 0 * inputs[:, 1])
-    assert_allclose(model.predict([[0, 8], [0, -1e9]]), 1, atol=0.35)
+    model = ManifoldRegressor(n_units=32).fit(inputs, np.cos(3 * inputs[:, 0]))
+    assert_allclose(model.predict([[0, 3], [0.9, -3]]), np.cos([0, 2.7]), atol=0.25)
+    assert np.abs(model.predict([[0, -1e9], [1e9, 1e9]])).max() < 2

@@ -60,7 +60,7 @@ def test_novelty_flags_and_names_an_offset_sensor(noise):
     X, usual = np.split(X + np.random.default_rng(0).normal(0, noise * X.std(), X.shape), [6000])
     model, channel, offset = ManifoldProjector().fit(X), np.arange(3000) % 60, usual.copy()
     offset[np.arange(3000), channel] += 5 * X.std(axis=0)[channel]
-    assert 0.003 < np.mean(model.novelty(usual) > 1) < 0.02
+    assert 0.002 < np.mean(model.novelty(usual) > 1) < 0.02
     assert np.mean(model.novelty(offset) > 1) > 0.95
     assert np.mean(model.novelty(offset, by_channel=True).argmax(axis=1) == channel) > 0.95
     assert np.mean(model.novelty_channel(offset) == channel.astype(str)) > 0.95

@@ -45,7 +45,8 @@ def choose_embedding(
         return kernel
     plain_errors, plain_kernel = search(None, 0.0)
     gain = plain_errors - errors
-    return kernel if gain.mean() > gain.std() / np.sqrt(len(gain)) else plain_kernel
+    is_clear = gain.mean() > min(gain.std() / np.sqrt(len(gain)), plain_errors.mean() / 2)
+    return kernel if is_clear else plain_kernel
 
 
 def _distances(inputs: np.ndarray) -> np.ndarray:

@@ -4,7 +4,9 @@ import numpy as np
 
 from streamproj.network.least_squares import NormalEquations
 
-_WEAKEST = 1e-13  # Of the largest eigenvalue. Below it, rounding in the sums would show.
+# Each weight always pays this share of its feature's sum of squares. It stands far above the
+# sums' rounding errors, so that the order in which rows were added never shows in a prediction.
+JITTER = 1e-11
 
 
 def strengths_to_try(sums: NormalEquations, root: np.ndarray | None) -> np.ndarray:
@@ -22,8 +24,7 @@ def ridge_weights(
         centred, means = _centred(gram, root)
         values, vectors = np.linalg.eigh(centred)
         vectors = vectors if root is None else root @ vectors
-        # Centring leaves rounding errors of the size of the raw sums.
-        floor = _WEAKEST * values.max(initial=0) + 1e-15 * np.trace(gram) + np.finfo(float).tiny
+        floor = 1e-15 * values.max(initial=0) + np.finfo(float).tiny
         for target in np.flatnonzero(sums.gram_of == number):
             total = sums.products[target, -1]
             along = vectors.T @ (sums.products[target, :-1] - total * means)
@@ -36,4 +37,5 @@ def ridge_weights(
 def _centred(gram: np.ndarray, root: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     means = gram[-1, :-1] / max(gram[-1, -1], 1)
     centred = gram[:-1, :-1] - gram[-1, -1] * np.outer(means, means)
+    centred[np.diag_indices_from(centred)] += JITTER * gram.diagonal()[:-1]
     return (centred if root is None else root.T @ centred @ root), means
