@@ -16,6 +16,8 @@ _FIRST_DECAY, _SECOND_DECAY = 0.9, 0.99
 _EXPLORING_SHARE = 0.6
 _MOVED_SHARE = 0.06
 _ROWS_TO_PLACE_UNITS = 8192
+_WIDE = 64
+_NOISE_ROWS = 4096
 
 
 class Recipe(NamedTuple):
@@ -23,11 +25,12 @@ class Recipe(NamedTuple):
     reach: float  # The units' first squared width, over the inputs' variance.
     mixing_decay: float  # Silences inputs that do not matter.
     weight_decay: float  # At 5,000 rows. More rows need less.
+    input_noise: float  # For wide inputs, where a network can learn its rows by heart.
 
 
-SMOOTH = Recipe(0.06, 0.17, 0.0, 0.05)
-SPARSE = Recipe(0.08, 0.1, 0.012, 0.12)
-BALANCED = Recipe(0.07, 0.15, 0.0, 0.06)
+SMOOTH = Recipe(0.06, 0.17, 0.0, 0.05, 0.12)
+SPARSE = Recipe(0.08, 0.1, 0.012, 0.12, 0.25)
+BALANCED = Recipe(0.07, 0.15, 0.0, 0.06, 0.05)
 
 
 class Examples(NamedTuple):
@@ -110,10 +113,16 @@ class Tuner:
         trainee.split(decays)["mixing"] += rate * self._recipe.mixing_decay
         scarcity = np.sqrt(5000 / max(len(examples.inputs), 5000))
         trainee.split(decays)["unit_weights"] += rate * self._recipe.weight_decay * scarcity
+        n_inputs = examples.inputs.shape[1]
+        shape = (_NOISE_ROWS + _BATCH_SIZE if n_inputs > _WIDE else 0, n_inputs)
+        noise = self._recipe.input_noise * self._rng.standard_normal(shape, np.float32)
         for steps in filter(len, np.array_split(np.arange(1, n_steps + 1), _N_CHECKS)):
             batches = self._rng.integers(len(examples.inputs), size=(len(steps), _BATCH_SIZE))
             for step, batch in zip(steps.tolist(), batches, strict=True):
-                trainee.differentiate(*examples.take(batch))
+                inputs, targets = examples.take(batch)
+                if len(noise):  # Drawing afresh for each step would take as long as the step.
+                    inputs += noise[self._rng.integers(_NOISE_ROWS) :][:_BATCH_SIZE]
+                trainee.differentiate(inputs, targets)
                 pace = min(step / n_steps / _WARM_UP, 0.5 + 0.5 * np.cos(np.pi * step / n_steps))
                 unbiased = np.sqrt(1 - _SECOND_DECAY**step) / (1 - _FIRST_DECAY**step)
                 _adam_step(
