@@ -11,7 +11,7 @@ from streamproj.network.validation import Sample
 _ONSETS = np.array([1, 1.25, 1.6, 2, 3, 5, 10, 30, 100, 1e60])  # Times the 99th percentile.
 _TOLERABLE_HARM = 0.01
 _N_ANCHORS, _N_NEIGHBORS = 4096, 12
-_FAMILIAR = 1.2
+_FAMILIAR = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +53,14 @@ class Extent:
 
     @classmethod
     def familiar(cls, inputs: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        """Tell which rows lie within reach of the other folds' rows: a quarter of each at least."""
+        """Tell which rows lie within reach of the other folds' rows: half of each fold at least."""
         is_familiar = np.ones(len(inputs), bool)
         for fold in np.unique(folds) if folds.any() else ():
             held = folds == fold
             extent, trained = cls._around(inputs[~held])
             squares = extent._squares(inputs[held])
             is_familiar[held] = squares <= max(
-                _FAMILIAR * np.quantile(trained, 0.99), np.quantile(squares, 0.25)
+                _FAMILIAR * np.quantile(trained, 0.99), np.median(squares)
             )
         return is_familiar
 
