@@ -19,7 +19,7 @@ from streamproj.storage.view import View
 
 Result = TypeVar("Result")
 Work = Callable[[Rows], Result]
-_TASKS_IN_FLIGHT_PER_THREAD = 3
+_TASKS_IN_FLIGHT_PER_THREAD = 2
 
 
 def combine(left: Any, right: Any) -> Any:
