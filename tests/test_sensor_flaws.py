@@ -110,6 +110,14 @@ def test_spikes_among_the_labels_are_left_out(spike):
     assert model.model_.network.sums[0].counts == 2475
 
 
+def test_partial_fit_drops_a_spike_but_follows_a_process_that_moved():
+    model = ManifoldRegressor(**QUICK).fit(X[:500], y[:500])
+    model.partial_fit(X[500:1000], np.where(np.arange(500) == 3, 1e6, y[500:1000]))
+    assert model.model_.network.sums[0].counts == 999
+    model.partial_fit(X[1000:2000], y[1000:2000] + 1000)
+    assert model.predict(X_TEST).mean() == pytest.approx(500, rel=0.05)
+
+
 def test_a_heavy_tail_that_the_channels_explain_is_kept():
     inputs = np.random.default_rng(0).normal(size=(3000, 2))
     target = np.exp(2 * inputs[:, 0])

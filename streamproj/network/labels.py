@@ -1,6 +1,6 @@
 """Scaling the targets, and setting aside labels that can only be faults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from streamproj.manifold.exact import ExactSearch
 
 _N_WITNESSES = 5
-_MOST_EXAMINED = 256
+_MOST_EXAMINED = 4096
 _LARGEST = 1e150
 
 
@@ -28,6 +28,11 @@ class TargetScaling:
             np.isfinite(y).sum(axis=0)
         )
         return cls(centre, np.where(scale > 0, scale, 1.0), low, high)
+
+    def believing(self, targets: np.ndarray) -> Self:
+        """Lift the limits of the targets that a mask picks."""
+        low, high = np.where(targets, -_LARGEST, self.low), np.where(targets, _LARGEST, self.high)
+        return replace(self, low=low, high=high)
 
     def apply(self, y: np.ndarray) -> np.ndarray:
         return (np.where((y >= self.low) & (y <= self.high), y, np.nan) - self.centre) / self.scale

@@ -8,7 +8,7 @@ import numpy as np
 from streamproj.errors import InputError
 from streamproj.linalg import one_blas_thread
 from streamproj.model.model import Model, Position
-from streamproj.model.network import Sums
+from streamproj.model.network import Design, Sums
 from streamproj.model.schema import Schema
 from streamproj.pipeline.accumulate import Accumulator
 from streamproj.pipeline.learn_manifold import gather_pool, learn_projections
@@ -22,6 +22,7 @@ from streamproj.settings import Settings
 from streamproj.storage.view import View
 
 MOST_TARGETS = 256
+_MOST_SPIKES = 0.05
 
 
 def fit(view: View, settings: Settings, runner: Runner) -> Model:
@@ -50,14 +51,27 @@ def fit(view: View, settings: Settings, runner: Runner) -> Model:
 def extend(model: Model, view: View, runner: Runner) -> Model:
     """Add further rows to the sums and solve again. The design and the calibration stay."""
     network, view = model.require_network(), model.schema.lagged(view)
-    work = partial(_summary, Accumulator(model.projection, network.design))
-    readings, labels, sums = runner.reduce("Accumulate", view, work)
+    design = network.design
+    readings, labels, sums = _summarised(model, design, view, runner)
+    # Spikes are rare. Many labels outside the limits mean that the process has moved.
+    if (has_moved := sums[0].counts < (1 - _MOST_SPIKES) * labels.count).any():
+        design = replace(design, targets=design.targets.believing(has_moved))
+        readings, labels, sums = _summarised(model, design, view, runner)
     readings, sums = combine((model.readings, network.sums), (readings, sums))
     with one_blas_thread():
-        weights = network.design.solve(sums)
-    network = replace(network, sums=sums, weights=weights, n_labels=network.n_labels + labels.count)
+        weights = design.solve(sums)
+    n_labels = network.n_labels + labels.count
+    network = replace(network, design=design, sums=sums, weights=weights, n_labels=n_labels)
     return replace(
         model, position=_position(view, model.position.rows), readings=readings, network=network
+    )
+
+
+def _summarised(
+    model: Model, design: Design, view: View, runner: Runner
+) -> tuple[Moments, Moments, Sums]:
+    return runner.reduce(
+        "Accumulate", view, partial(_summary, Accumulator(model.projection, design))
     )
 
 

@@ -10,11 +10,12 @@ from streamproj.linalg import tiles
 from streamproj.model.inputs import Inputs
 from streamproj.model.network import Design
 from streamproj.model.projection import Projection
+from streamproj.network.capacity import FEWEST_TO_TUNE, Capacity, fold_count
 from streamproj.network.channels import ChannelMap
 from streamproj.network.extent import Extent
 from streamproj.network.kernel_search import SEARCH_ROWS, choose_embedding
 from streamproj.network.labels import TargetScaling, believable_range
-from streamproj.network.selection import FEWEST_TO_TUNE, SMALL_TABLE, Capacity, select
+from streamproj.network.selection import select
 from streamproj.network.units import usual_variance
 from streamproj.network.validation import Sample
 from streamproj.pipeline.learn_manifold import Pool
@@ -27,6 +28,7 @@ from streamproj.settings import Settings
 
 _COORDINATE_WEIGHT = 0.3
 _LABEL_TAIL = 0.05
+_FEWEST_TO_SCREEN = 2000
 _SCREENED_VALUES = 4 << 20
 
 
@@ -53,19 +55,18 @@ def learn_network(
     labelled, seed = survey.labelled.finalise(), settings.random_state
     report_rows = ReportRows.among(labelled, seed)
     if not np.isfinite(labelled.y[~report_rows.contains(labelled)]).any(axis=0).all():
-        report_rows = ReportRows.among(
-            labelled.take(slice(0)), seed
-        )  # A target has no other label.
+        # Some target has no label outside them, so none can be spared.
+        report_rows = ReportRows.none()
     is_reported = report_rows.contains(labelled)
     seen = labelled.take(~is_reported)
-    n_folds = 10 if len(seen) < FEWEST_TO_TUNE else 4 if len(seen) < SMALL_TABLE else 6
-    folds, runs = deal_folds(seen, n_folds, seed)
+    folds, runs = deal_folds(seen, fold_count(len(seen)), seed)
     runs *= len(seen) >= FEWEST_TO_TUNE  # A run of a few rows has no error worth its logarithm.
 
     channels = ChannelMap.learn(pool.scaled, pool.scaled[pool.is_supported])
     targets = _target_scaling(survey, seen, projections[0], channels)
     y = targets.apply(seen.y)
-    if channels.is_reduced and len(seen) >= SMALL_TABLE // 3:
+    if channels.is_reduced and len(seen) >= _FEWEST_TO_SCREEN:
+        # Folds 0 and 1 stay unseen, since every choice is judged on them.
         rows = np.flatnonzero(folds >= 2)[: _SCREENED_VALUES // seen.X.shape[1]]
         channels = channels.with_relevant(projections[0].prepare(seen.X[rows]).scaled, y[rows])
 

@@ -29,10 +29,14 @@ class ReportRows:
     edges: np.ndarray
 
     @classmethod
+    def none(cls) -> Self:
+        return cls(False, 0, np.empty(0, np.uint64))
+
+    @classmethod
     def among(cls, labelled: Rows, seed: int) -> Self:
         """Set aside about a tenth of the rows, given a sample of the labelled ones."""
         if len(labelled) < FEWEST_TO_REPORT:
-            return cls(False, seed, np.empty(0, np.uint64))
+            return cls.none()
         if labelled.group is not None:
             keys = group_keys(labelled.group, seed)
             distinct = np.unique(keys)
