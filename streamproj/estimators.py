@@ -1,6 +1,7 @@
 """The scikit-learn estimators: they check their arguments and hand them to the pipeline."""
 
 import sys
+import warnings
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Self
@@ -12,6 +13,7 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,7 +29,10 @@ from streamproj.pipeline.runner import Runner, Threads, summarise
 from streamproj.settings import ProjectionSettings, Settings, checked_settings
 from streamproj.storage.arguments import is_out_of_core, view_of
 from streamproj.storage.locations import Location
+from streamproj.storage.table import Column
 from streamproj.storage.view import View
+
+_HIGHEST_DIMENSION = 32
 
 
 class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -55,6 +60,9 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def transform(self, X: Any, groups: Any = None) -> Any:
         """Return each row's coordinates, lazily if X is out of core."""
         return self._apply(outputs.coordinates, X, groups)["coordinates"]
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
+        return self.fit(X, y, groups).transform(X, groups)
 
     def novelty(self, X: Any, groups: Any = None, *, by_channel: bool = False) -> Any:
         """Score how unlike the fitted rows each row is; 1% of rows like those score above 1.
@@ -108,12 +116,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 f"X has {len(view.inputs)} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input. Pass the columns used in fit."
             )
-        for fitted, given in zip(self.model_.schema.inputs, view.inputs, strict=True):
-            if None not in (fitted.name, given.name) and fitted.name != given.name:
-                raise InputError(
-                    f"Column {given.number} of X is {given.name!r}, but in fit it was "
-                    f"{fitted.name!r}. Pass X[model.feature_names_in_]."
-                )
+        _check_names("X", self.model_.schema.inputs, view.inputs)
         return self.model_.schema.lagged(view)
 
     def _apply(self, output: outputs.Output, X: Any, groups: Any) -> dict[str, Any]:
@@ -150,7 +153,7 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit one target or several. NaN in `y` is a missing label; groups are held out whole."""
-        return self._fit(X, _required(y), groups)
+        return self._fit(X, _required(y), groups)._warn_of_spikes(0)
 
     def partial_fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Add rows to the output weights' sums. The first call is a `fit`, and fixes the basis."""
@@ -159,7 +162,9 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
         view = self._matching_view(X, _required(y), groups)
         if len(view.targets) != (expected := len(self.model_.schema.targets)):
             raise InputError(f"y has {len(view.targets)} targets, but the model has {expected}.")
-        return self._adopt(extend(self.model_, view, _runner(view)))
+        _check_names("y", self.model_.schema.targets, view.targets)
+        earlier = self.model_.require_network().n_spikes
+        return self._adopt(extend(self.model_, view, _runner(view)))._warn_of_spikes(earlier)
 
     def predict(self, X: Any, groups: Any = None) -> Any:
         """Return each row's prediction, lazily if X is out of core."""
@@ -181,13 +186,33 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
     def integral(self, target: int = 0, dimension: int | None = None) -> calculus.Integral:
         """Integrate the prediction over the manifold, of the estimated or a given dimension."""
         fitted = self._for_target(target)
-        return calculus.integral(*fitted, dimension or max(round(self.dimension_.by_neighbors), 1))
+        if dimension not in (None, *range(1, _HIGHEST_DIMENSION + 1)):
+            raise InputError(f"dimension must be a whole number from 1 to {_HIGHEST_DIMENSION}.")
+        estimate = int(np.clip(round(self.dimension_.by_neighbors), 1, _HIGHEST_DIMENSION))
+        return calculus.integral(*fitted, dimension or estimate)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², averaged over the targets, each on its own labelled rows."""
+        actual = np.asarray(y, np.float64).reshape(len(np.asarray(y)), -1)
+        predicted = np.asarray(self.predict(X)).reshape(len(actual), -1)
+        weights = np.ones(len(actual)) if sample_weight is None else np.asarray(sample_weight)
+        columns = zip(actual.T, predicted.T, np.isfinite(actual).T, strict=True)
+        return float(
+            np.mean([r2_score(a[k], p[k], sample_weight=weights[k]) for a, p, k in columns])
+        )
+
+    def _warn_of_spikes(self, n_earlier: int) -> Self:
+        if count := self.model_.require_network().n_spikes - n_earlier:
+            warnings.warn(
+                f"{count:,} labels were left out as spikes, far from all others.", stacklevel=3
+            )
+        return self
 
     def _for_target(self, target: int) -> tuple[Projection, Network, int]:
         check_is_fitted(self)
         if target not in range(count := len(self.model_.schema.targets)):
             raise InputError(f"target must be a position from 0 to {count - 1}, not {target!r}.")
-        return self.model_.projection, self.model_.require_network(), target
+        return self.model_.projection, self.model_.require_network(), int(target)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -200,6 +225,15 @@ def load(path: Location, version: int | None = None) -> ManifoldRegressor | Mani
     model = load_model(path, version)
     kind = ManifoldRegressor if model.network else ManifoldProjector
     return kind(**{f.name: getattr(model.settings, f.name) for f in fields(kind)})._adopt(model)
+
+
+def _check_names(argument: str, fitted: tuple[Column, ...], given: tuple[Column, ...]) -> None:
+    for position, (old, new) in enumerate(zip(fitted, given, strict=True)):
+        if {old.name, new.name}.isdisjoint({None, argument}) and old.name != new.name:
+            raise InputError(
+                f"Column {position} of {argument} is {new.name!r}, but in fit it was {old.name!r}. "
+                "Pass the same columns, in the same order."
+            )
 
 
 def _required(y: Any) -> Any:

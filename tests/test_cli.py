@@ -129,6 +129,35 @@ def test_a_model_remembers_numbered_columns(cli):
         assert relative_mse(output(), np.column_stack([y, y**2])) < 0.01
 
 
+@pytest.mark.parametrize(
+    ("fitting", "evaluating", "order"),
+    [
+        ("--target 6", "--target 0", [6, 0, 1, 2, 3, 4, 5]),
+        ("--target 6 --columns 3,1,0", "--columns 0,1,3", range(7)),
+        ("--target 6 --exclude 2", "--exclude 2", range(7)),
+        ("--target 8 --exclude 6", "", range(7)),
+    ],
+)
+def test_numbered_columns_follow_the_options_given(cli, make_store, fitting, evaluating, order):
+    table, labels = np.column_stack([X, y]), np.column_stack([0 * y, y])
+    cli.text(
+        "fit",
+        make_store("a.zarr", X=table, y=labels),
+        "m.zarr",
+        *fitting.split(),
+        "--no-tune",
+        *QUICK_OPTIONS,
+    )
+    store = make_store("b.zarr", X=table[:, list(order)], y=labels)
+    assert cli.json("evaluate", "m.zarr", store, *evaluating.split())["relative_mse"] < 0.05
+
+
+def test_a_lagged_model_refuses_another_rate(cli, make_store):
+    cli.text("fit", "data.zarr", "m.zarr", "--lags", 1, "--no-tune", *QUICK_OPTIONS)
+    slower = make_store("slower.zarr", X=X, time=TIMES[0] + 2 * (TIMES - TIMES[0]))
+    assert "step 2 times as far" in cli.error("predict", "m.zarr", slower, "out.zarr")
+
+
 def test_inspect_describes_a_store(cli, make_store):
     values = np.array([[1, 5], [np.nan, 5], [3, 5]])
     facts = cli.json("inspect", make_store("small.zarr", X=values, columns={"X": ["1e3", "b"]}))
@@ -170,7 +199,11 @@ FAULTS = {
     "fit unlabelled.zarr new.zarr": "no labelled row",
     "evaluate model.zarr unlabelled.zarr": "no labelled row",
     "evaluate model.zarr renamed.zarr": "Say with --target",
-    "fit narrow.zarr new.zarr": "has no y. Name a --target",
+    "evaluate model.zarr huge.zarr": "too large to square",
+    "fit mixed.zarr new.zarr --lags 1": "Sort the rows by group",
+    "fit mixed.zarr new.zarr --to 2026-01-01": "numbers without a unit",
+    "fit mixed.zarr new.zarr --to 1767225660": "use --where 'time<1767225660'",
+    "fit narrow.zarr new.zarr": "Name a --target among 0, 1",
     "fit data.zarr data.zarr --overwrite": "would overwrite the input",
     "predict model.zarr data.zarr ./notes/../data.zarr/ --overwrite": "would overwrite the input",
     "predict model.zarr data.zarr link.zarr --overwrite": "would overwrite the input",
@@ -202,6 +235,8 @@ def test_each_fault_gives_one_message_and_changes_nothing(cli, make_store, tmp_p
     make_store("renamed.zarr", X=X, columns={"X": list("abcdez")})
     make_store("uneven.zarr", X=X, y=y[1:])
     make_store("unlabelled.zarr", X=X, y=y * np.nan)
+    make_store("huge.zarr", X=X, y=np.append(1e308, y[1:]))
+    make_store("mixed.zarr", X=X, y=y, group=np.arange(2000) % 3, time=1767225600 + np.arange(2000))
     Path("link.zarr").symlink_to("data.zarr")
     Path("notes").mkdir()
     Path("notes/a.txt").write_text("keep me")

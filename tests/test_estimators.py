@@ -86,6 +86,26 @@ def test_data_frames_are_checked_by_name():
         model.predict(frame.iloc[:, ::-1])
 
 
+def test_partial_fit_checks_the_names_of_targets():
+    targets = pd.DataFrame({"p": y, "q": -y})[:200]
+    with pytest.raises(InputError, match="Column 0 of y is 'q'"):
+        ManifoldRegressor(**QUICK).fit(X[:200], targets).partial_fit(X[:200], targets[["q", "p"]])
+
+
+def test_fit_transform_keeps_the_groups():
+    model, groups = ManifoldProjector(lags=[1], n_references=64), np.arange(300) // 10
+    assert_array_equal(
+        model.fit_transform(X[:300], groups=groups), model.transform(X[:300], groups)
+    )
+
+
+def test_score_skips_missing_labels(in_memory):
+    expected = 1 - relative_mse(in_memory.predict(X_TEST[:400]), Y_TEST[:400])
+    assert in_memory.score(X_TEST, np.where(np.arange(600) < 400, Y_TEST, np.nan)) == pytest.approx(
+        expected
+    )
+
+
 def test_several_targets_each_with_its_own_gaps():
     rng = np.random.default_rng(0)
     targets = np.column_stack([y, 1e6 + 1e3 * X[:, 0] * X[:, 1], -y])

@@ -1,8 +1,11 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import zarr
 from helpers import QUICK, sensors, snapshot
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from streamproj import InputError, ManifoldProjector, ManifoldRegressor, load
 
@@ -71,6 +74,16 @@ def test_a_damaged_model_is_refused(model, tmp_path, damage):
     chunk.unlink() if damage == "missing" else chunk.write_bytes(data)
     with pytest.raises(InputError, match=f"projection.embedding/c/0/0 is {damage}"):
         load(tmp_path / "m.zarr")
+
+
+def test_a_model_of_format_1_opens_whole(tmp_path):
+    """The archive holds a model fitted on `sensors`, and what it gave when it was saved."""
+    shutil.unpack_archive(Path(__file__).parent / "data" / "format-1.zip", tmp_path)
+    model, then = load(tmp_path / "model.zarr"), np.load(tmp_path / "outputs.npz")
+    assert_allclose(model.predict_interval(then["X"]), then["interval"], atol=1e-6)
+    assert_allclose(model.novelty(then["X"]), then["novelty"], rtol=1e-6)
+    assert_allclose(model.transform(then["X"]), then["coordinates"], atol=1e-6)
+    assert_allclose(model.partial_fit(X, y).predict(then["X"]), then["updated"], atol=1e-5)
 
 
 def test_a_newer_format_is_refused(model, tmp_path):

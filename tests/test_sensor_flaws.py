@@ -105,17 +105,26 @@ def test_gaps_and_dead_channels_cost_little():
 
 @pytest.mark.parametrize("spike", [-9999, 1e300])
 def test_spikes_among_the_labels_are_left_out(spike):
-    model = ManifoldRegressor(**QUICK).fit(X, np.where(np.arange(2500) % 100 == 7, spike, y))
+    with pytest.warns(UserWarning, match="25 labels were left out"):
+        model = ManifoldRegressor(**QUICK).fit(X, np.where(np.arange(2500) % 100 == 7, spike, y))
     assert relative_mse(model.predict(X_TEST), Y_TEST) < 0.005
     assert model.model_.network.sums[0].counts == 2475
 
 
-def test_partial_fit_drops_a_spike_but_follows_a_process_that_moved():
-    model = ManifoldRegressor(**QUICK).fit(X[:500], y[:500])
-    model.partial_fit(X[500:1000], np.where(np.arange(500) == 3, 1e6, y[500:1000]))
-    assert model.model_.network.sums[0].counts == 999
-    model.partial_fit(X[1000:2000], y[1000:2000] + 1000)
-    assert model.predict(X_TEST).mean() == pytest.approx(500, rel=0.05)
+@pytest.mark.filterwarnings("ignore:.*left out as spikes")
+@pytest.mark.parametrize("batch", [5, 500])
+def test_partial_fit_drops_spikes_but_follows_a_process_that_moved(batch):
+    model = ManifoldRegressor(tune=False, **QUICK).fit(X[:500], y[:500])
+
+    def n_used_after(labels):
+        for rows in np.arange(500).reshape(-1, batch):
+            model.partial_fit(X[rows], labels[rows])
+        return model.model_.network.sums[0].counts[0]
+
+    spikes = np.where(np.arange(500) % 20 == 3, -9999, 0)
+    assert n_used_after(y[:500] + spikes) == 975
+    assert n_used_after(y[:500] + 1000) >= 975 + 480
+    assert 300 < model.predict(X_TEST).mean() < 350
 
 
 def test_a_heavy_tail_that_the_channels_explain_is_kept():

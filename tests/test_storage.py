@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from streamproj import InputError
 from streamproj.model.schema import Schema
 from streamproj.rows import Rows
+from streamproj.storage.arguments import view_of
 from streamproj.storage.choice import Choice
 from streamproj.storage.layouts import open_table
 from streamproj.storage.writer import write_store
@@ -123,7 +124,7 @@ def test_choosing_rows(plant, choice, kept):
         ({"where": ["load>1,5"]}, "not a number"),
         ({"start": "01/03/2026"}, "ISO 8601"),
         ({"start": ""}, "ISO 8601"),
-        ({"start": "5000"}, "no rows in the chosen range"),
+        ({"start": "700", "stop": "600"}, "no rows in the chosen range"),
         ({"exclude": ["0,1,2,speed"]}, "No column"),
     ],
 )
@@ -138,6 +139,33 @@ def test_history_crosses_blocks_but_neither_groups_nor_gaps_in_time(make_store):
     rows = read(make_store(X=X, group=group, time=time, chunk_rows=64), lags=(1, 70), start="20")
     runs = pd.DataFrame(X).groupby([group, position >= 410])
     assert_array_equal(rows.X, np.hstack([X, runs.shift(1), runs.shift(70)])[20:])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[1.0, np.nan], [2**60, 2**60 + 1], [b"pump", b"pump\xe9"], pd.array(["a", pd.NA], "string")],
+)
+def test_any_group_labels_keep_their_history(labels):
+    group = np.asarray(labels)[np.arange(1000) // 500]
+    view = view_of(X, None, group)
+    view = Schema.of(view, (1,)).lagged(view)
+    assert_array_equal(np.flatnonzero(np.isnan(view.block(view.rows).read().X[:, -1])), [0, 500])
+
+
+def test_large_group_numbers_are_told_apart(make_store):
+    store = make_store(X=X, group=2**60 + np.arange(1000) // 100)
+    assert_array_equal(read(store, where=[f"group=={2**60 + 1}"]).index, np.arange(100, 200))
+
+
+def test_only_units_that_name_a_date_make_a_time(tmp_path):
+    variables = {"age": ("time", X[:, 0], {"units": "hours since service"}), "b": ("time", X[:, 1])}
+    clock = {"time": ("time", np.arange(1000), {"units": "seconds since start"})}
+    xr.Dataset(variables, clock).to_zarr(tmp_path / "a.zarr", consolidated=False)
+    assert_array_equal(read(tmp_path / "a.zarr", where=["time<7"]).X, X[:7, :2])
+    xr.Dataset({"X": (("date", "sensor"), X)}, {"date": TIMES}).to_zarr(
+        tmp_path / "b.zarr", consolidated=False
+    )
+    assert_array_equal(read(tmp_path / "b.zarr").time, TIMES.values)
 
 
 def test_block_size_follows_bytes_and_chunks(tmp_path, monkeypatch):

@@ -43,6 +43,22 @@ def test_intervals_scale_with_the_target():
     assert_allclose(scaled, 1024 * np.array(plain), rtol=1e-6)
 
 
+@pytest.mark.parametrize("n_labels", [1, 3])
+def test_a_few_labels_promise_nothing(n_labels):
+    X, y, _ = noisy(200, 0)
+    model = ManifoldRegressor().fit(
+        X, np.column_stack([y, np.where(np.arange(200) < n_labels, y, np.nan)])
+    )
+    assert np.isfinite(model.predict_interval(X)[1]).all(axis=0).tolist() == [True, False]
+
+
+def test_a_target_that_stops_being_constant_promises_nothing():
+    X, y, _ = noisy(200, 0)
+    model = ManifoldRegressor().fit(X, np.ones(200))
+    assert_array_equal(model.predict_interval(X), 1)
+    assert np.isinf(model.partial_fit(X, y).predict_interval(X)).all()
+
+
 def test_a_level_must_be_a_share(model):
     with pytest.raises(InputError, match="between 0 and 1"):
         model.predict_interval(X_TEST, 90)

@@ -79,7 +79,9 @@ def fit(
     view = choice.view(open_table(store))
     check_output(model, store, overwrite=overwrite)
     if not view.targets:
-        raise InputError(f"{store} has no y. Name a --target among {listing(view.table.columns)}.")
+        raise InputError(
+            f"{store} marks no target. Name a --target among {listing(view.table.columns)}."
+        )
     with start_runner() as runner:
         fitted = fit(view, settings, runner)
     check_output(model, store, overwrite=overwrite)

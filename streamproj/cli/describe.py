@@ -64,7 +64,7 @@ def _network(network: Network, targets: Sequence[Column]) -> tuple[dict[str, Any
             for m in design.members
             if m.shares.any()
         ],
-        "label_spikes": int((network.n_labels - n_used).sum()),
+        "label_spikes": network.n_spikes,
         "cross_validated": held_out.cross_validated,
         "held_out": [
             {

@@ -39,13 +39,18 @@ class Calibration:
     def half_widths(self, neighbors: np.ndarray, novelty: np.ndarray, level: float) -> np.ndarray:
         check_level(level)
         counts = np.isfinite(self.scores).sum(axis=0)
-        quantiles = np.array(
-            [
-                scores[min(int(np.ceil(level * (count + 1))), count) - 1] if count else np.inf
-                for scores, count in zip(self.scores.T, counts, strict=True)
-            ]
+        ranks = np.ceil(level * (counts + 1) - 1e-9).astype(int)
+        widths = np.full((len(neighbors), len(counts)), np.inf)  # Too few errors vouch for nothing.
+        known = np.flatnonzero(ranks <= counts)
+        scales = self._scales(neighbors, novelty, None)[:, known]
+        widths[:, known] = np.minimum(
+            self.scores[ranks[known] - 1, known] * scales, self.spans[known]
         )
-        return np.minimum(quantiles * self._scales(neighbors, novelty, None), self.spans)
+        return widths
+
+    def without(self, targets: np.ndarray) -> Self:
+        """Forget the held-out errors of the targets that a mask picks."""
+        return replace(self, scores=np.where(targets, np.nan, self.scores))
 
     def _scales(
         self, neighbors: np.ndarray, novelty: np.ndarray, own: np.ndarray | None

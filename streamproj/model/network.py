@@ -103,8 +103,13 @@ class Network:
     sums: tuple[NormalEquations, ...]
     weights: tuple[np.ndarray, ...]
     n_labels: np.ndarray  # Per target, spikes included.
+    n_outside_lately: np.ndarray  # Per target, spikes in the latest unbroken run of spiky batches.
     held_out: HeldOut
     calibration: Calibration
+
+    @property
+    def n_spikes(self) -> int:
+        return int((self.n_labels - self.sums[0].counts).sum())
 
     def predict(self, rows: Prepared) -> np.ndarray:
         return self.design.targets.undo(self.design.outputs(rows, self.weights))

@@ -12,6 +12,8 @@ from streamproj.storage.table import TIME, Column, Table
 from streamproj.storage.view import View
 
 _ROWS_FOR_TIME_STEP = 10_000
+_FEWEST_STEPS = 20
+_UNLIKE = 1.9
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ class Schema:
         """Match columns by name where both sides have names, and otherwise by position."""
         chosen = choice.view(table)
         targets = self._targets(chosen, choice) if with_targets else ()
+        if (
+            self.longest_step
+            and (step := _longest_step(chosen))
+            and not 1 / _UNLIKE < step / self.longest_step < _UNLIKE
+        ):
+            raise InputError(
+                f"The times of {table.name} step {step / self.longest_step:.3g} times as far as "
+                "those the model was fitted on. Its lags count rows, so use the same rate and unit."
+            )
         return self.lagged(replace(chosen, inputs=self._inputs(chosen, choice), targets=targets))
 
     def _inputs(self, chosen: View, choice: Choice) -> tuple[Column, ...]:
@@ -68,9 +79,16 @@ class Schema:
                     f"The model needs {listing(missing)}, not found in {where}{table.name}."
                 )
             return tuple(filter(None, found))
-        same_layout = len(table.channels) == self.source_width and not is_narrowed
-        if same_layout and max(column.number for column in self.inputs) < len(table.columns):
-            return tuple(table.columns[column.number] for column in self.inputs)
+        if len(table.channels) == self.source_width:
+            # The same layout, unless the options given say otherwise.
+            own = _at_same_places(self.inputs, table)
+            allowed = (
+                set(offered)
+                if is_narrowed
+                else set(table.columns) - set(chosen.targets if choice.targets else ())
+            )
+            if len(own) == len(self.inputs) and allowed.issuperset(own):
+                return own
         if len(offered) != len(self.inputs):
             raise InputError(
                 f"{table.name} offers {len(offered)} input columns, but the model was fitted on "
@@ -85,9 +103,9 @@ class Schema:
         if len(named) == len(self.targets) and (not choice.targets or {*named} == {*targets}):
             return named
         if not choice.targets:
-            were_channels = all(t.number < self.source_width for t in self.targets)
-            if were_channels and len(table.channels) == self.source_width:
-                targets = tuple(table.channels[t.number] for t in self.targets)
+            is_alike = len(table.channels) == self.source_width
+            if is_alike and len(own := _at_same_places(self.targets, table)) == len(self.targets):
+                targets = own
             if all(t.name not in (None, "y") for t in (*targets, *self.targets)):
                 targets = ()  # Both sides have names, and they differ.
         if len(targets) != len(self.targets):
@@ -96,6 +114,11 @@ class Schema:
                 f"{table.name} hold the true values, one for each."
             )
         return targets
+
+
+def _at_same_places(columns: tuple[Column, ...], table: Table) -> tuple[Column, ...]:
+    there = table.columns
+    return tuple(there[column.number] for column in columns if column.number < len(there))
 
 
 def _are_named(columns: tuple[Column, ...]) -> bool:
@@ -109,4 +132,8 @@ def _longest_step(view: View) -> float | None:
         return None
     first = view.rows[:_ROWS_FOR_TIME_STEP]
     steps = time_steps(np.asarray(time[first.start : first.stop]))
-    return 1.5 * float(np.quantile(steps[steps > 0], 0.9)) if (steps > 0).any() else None
+    return (
+        1.5 * float(np.quantile(steps[steps > 0], 0.9))
+        if (steps > 0).sum() >= _FEWEST_STEPS
+        else None
+    )

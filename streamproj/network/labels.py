@@ -29,10 +29,14 @@ class TargetScaling:
         )
         return cls(centre, np.where(scale > 0, scale, 1.0), low, high)
 
-    def believing(self, targets: np.ndarray) -> Self:
-        """Lift the limits of the targets that a mask picks."""
-        low, high = np.where(targets, -_LARGEST, self.low), np.where(targets, _LARGEST, self.high)
-        return replace(self, low=low, high=high)
+    def widened(self, targets: np.ndarray, low: np.ndarray, high: np.ndarray) -> Self:
+        """Make room, as wide as before, around new labels of the targets that a mask picks."""
+        margin = (self.high - self.low) / 2
+        low = np.maximum(np.minimum(self.low, low - margin), -_LARGEST)
+        high = np.minimum(np.maximum(self.high, high + margin), _LARGEST)
+        return replace(
+            self, low=np.where(targets, low, self.low), high=np.where(targets, high, self.high)
+        )
 
     def apply(self, y: np.ndarray) -> np.ndarray:
         return (np.where((y >= self.low) & (y <= self.high), y, np.nan) - self.centre) / self.scale

@@ -59,7 +59,14 @@ def evaluate(model: Model, view: View, runner: Runner) -> tuple[int, Sequence[Sc
     labels, errors = runner.reduce("Evaluate", view, partial(_errors, model))
     if not labels.n_rows:
         raise InputError(f"{view.table.name} has no labelled row among those chosen.")
-    squares = errors.variance + errors.mean**2
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = errors.variance + errors.mean**2
+    if not np.isfinite(squares + labels.variance).all():
+        largest = max(-labels.low.min(), labels.high.max())
+        raise InputError(
+            f"{view.table.name} has a label of size {largest:.3g}, too large to square. "
+            "Leave such rows out with --where."
+        )
     return labels.n_rows, [
         Score(
             target.label, int(count), mse if count else None, mse / variance if variance else None

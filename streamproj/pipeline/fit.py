@@ -23,6 +23,7 @@ from streamproj.storage.view import View
 
 MOST_TARGETS = 256
 _MOST_SPIKES = 0.05
+_LONGEST_STREAK = 20
 
 
 def fit(view: View, settings: Settings, runner: Runner) -> Model:
@@ -53,15 +54,28 @@ def extend(model: Model, view: View, runner: Runner) -> Model:
     network, view = model.require_network(), model.schema.lagged(view)
     design = network.design
     readings, labels, sums = _summarised(model, design, view, runner)
-    # Spikes are rare. Many labels outside the limits mean that the process has moved.
-    if (has_moved := sums[0].counts < (1 - _MOST_SPIKES) * labels.count).any():
-        design = replace(design, targets=design.targets.believing(has_moved))
+    # Spikes are rare and alone. Many labels outside the limits mean that the process has moved.
+    outside = labels.count - sums[0].counts.astype(np.int64)
+    streak = np.where(outside > _MOST_SPIKES * labels.count, network.n_outside_lately + outside, 0)
+    streak = np.where(labels.count > 0, streak, network.n_outside_lately)
+    if (has_moved := streak >= _LONGEST_STREAK).any():
+        targets = design.targets.widened(has_moved, labels.low, labels.high)
+        design = replace(design, targets=targets)
         readings, labels, sums = _summarised(model, design, view, runner)
     readings, sums = combine((model.readings, network.sums), (readings, sums))
     with one_blas_thread():
         weights = design.solve(sums)
-    n_labels = network.n_labels + labels.count
-    network = replace(network, design=design, sums=sums, weights=weights, n_labels=n_labels)
+    was_constant, centre = network.calibration.spans == 0, design.targets.centre
+    varies = (labels.low < centre) | (labels.high > centre)
+    network = replace(
+        network,
+        design=design,
+        sums=sums,
+        weights=weights,
+        n_labels=network.n_labels + labels.count,
+        n_outside_lately=streak * ~has_moved,
+        calibration=network.calibration.without(was_constant & varies),
+    )
     return replace(
         model, position=_position(view, model.position.rows), readings=readings, network=network
     )

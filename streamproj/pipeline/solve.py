@@ -36,12 +36,13 @@ def solve(learnt: Learnt, seen_sums: Sums, report_sums: Sums, n_labels: np.ndarr
             own = fitted_weights(bank, sample, strengths)
             baseline_errors.append(bank.outputs(channels, own) - labels)
 
+    errors[:, n_labels < 2] = np.nan  # A lone label is also the mean that predicts it.
     novelty = np.concatenate([rows.novelty[0] for rows in tiles])
     calibration = calibration.scored(errors, _neighbors(tiles), novelty, recorded=cross_validated)
     squares = (mean_squares(e) * design.targets.scale**2 for e in (errors, *baseline_errors))
     held_out = HeldOut(cross_validated, np.isfinite(errors).sum(axis=0), *squares)
     sums = combine(seen_sums, report_sums)
-    return Network(design, sums, design.solve(sums), n_labels, held_out, calibration)
+    return Network(design, sums, design.solve(sums), n_labels, 0 * n_labels, held_out, calibration)
 
 
 def _neighbors(tiles: list[Prepared]) -> np.ndarray:

@@ -24,6 +24,7 @@ _LABELLED_BYTES = 64 << 20
 _RARE_ROWS = 4096
 _N_GAP_PATTERNS = 64
 _PILOT_BLOCKS = 4
+_FEWEST_WITH_HISTORY = 0.05
 _FEWEST_PILOT_ROWS = 256
 
 
@@ -104,6 +105,14 @@ def _check(result: Survey, view: View) -> None:
     check_rows_chosen(result.readings.n_rows, view)
     if not len(result.sample.rows):
         raise InputError(f"{name} has no finite reading in the chosen rows and columns.")
+    now, first_lag = (
+        np.split(result.readings.count, len(view.lags) + 1)[:2] if view.lags else (0, 0)
+    )
+    if np.sum(first_lag) < _FEWEST_WITH_HISTORY * np.sum(now):
+        raise InputError(
+            f"Almost no row of {name} has {view.lags[0]} rows of its group just before it. "
+            "Sort the rows by group and then by time, or use shorter lags."
+        )
     for column, count in zip(view.targets, result.labels.count, strict=True):
         if not count:
             raise InputError(

@@ -17,6 +17,10 @@ def scramble(keys: np.ndarray, seed: int) -> np.ndarray:
 def group_keys(groups: np.ndarray, seed: int) -> np.ndarray:
     """Hash group labels, which may be numbers or text."""
     if groups.dtype.kind in "biuf":
-        return scramble((groups.astype(np.float64) + 0.0).view(np.uint64), seed)  # -0.0 is 0.0
+        floats = groups.astype(np.float64) + 0.0  # -0.0 is 0.0
+        keys = np.where(np.isnan(floats), np.nan, floats).view(np.uint64)
+        if groups.dtype.kind != "f":  # Large identifiers differ in bits that a float drops.
+            keys = np.where(np.abs(floats) < 2**53, keys, groups.astype(np.uint64))
+        return scramble(keys, seed)
     labels, label_of = np.unique(groups.astype(np.dtypes.StringDType()), return_inverse=True)
     return scramble(np.array([crc32(label.encode()) for label in labels]), seed)[label_of]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamproj.rows import Rows
+from streamproj.sampling.hashing import group_keys
 from streamproj.storage.table import GROUP, TIME
 
 COMPARISONS = {
@@ -72,7 +73,7 @@ class Block:
 
     def read(self) -> Rows:
         """Select rows and columns, and add the lagged inputs."""
-        pieces, recipe = {key: np.asarray(piece) for key, piece in self.pieces.items()}, self.recipe
+        pieces, recipe = {key: _read(piece) for key, piece in self.pieces.items()}, self.recipe
         X = _side_by_side(recipe.inputs, pieces)
         y = _side_by_side(recipe.targets, pieces) if recipe.targets else np.empty((len(X), 0))
         index = np.arange(len(X)) + (self.start - self.n_before)
@@ -91,6 +92,14 @@ def time_steps(time: np.ndarray) -> np.ndarray:
     return steps / np.timedelta64(1, "s") if time.dtype.kind in "mM" else steps.astype(np.float64)
 
 
+def _read(piece: Any) -> np.ndarray:
+    """Return values of a type that every later step can work with."""
+    values = np.asarray(piece)
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8", "backslashreplace")
+    return values.astype(np.float64) if values.dtype == np.longdouble else values
+
+
 def _side_by_side(picks: tuple[Pick, ...], pieces: dict[str, np.ndarray]) -> np.ndarray:
     parts = [pick.read(pieces) for pick in picks]
     return parts[0] if len(parts) == 1 else np.hstack(parts)
@@ -102,7 +111,7 @@ def _with_lags(
     """Return the rows after the first `n_before`, as [now, first lag, second lag, ...]."""
     breaks = np.zeros(len(rows), bool)
     if rows.group is not None:
-        breaks[1:] |= rows.group[1:] != rows.group[:-1]
+        breaks[1:] |= np.diff(group_keys(rows.group, 0)) != 0
     if rows.time is not None and longest_step is not None:
         steps = time_steps(rows.time)
         breaks[1:] |= ~((steps >= 0) & (steps <= longest_step))

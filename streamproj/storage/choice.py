@@ -14,6 +14,7 @@ from streamproj.storage.table import GROUP, TIME, Column, Table
 from streamproj.storage.view import View
 
 _COMPARISON = re.compile(rf"([^<>=]+?)({'|'.join(COMPARISONS)})([^<>=]+)")
+_FEWEST_NANOSECONDS = 10**17  # 1973. Microseconds since 1970 stay far below.
 
 
 class ColumnFinder:
@@ -77,6 +78,11 @@ class Choice:
             limits.append(None if limit is None else _whole_number(limit))
             if limit is not None and limits[-1] is None:
                 conditions.append(Condition(_only(TIME), comparison, _time(limit, table)))
+            elif abs(limits[-1] or 0) > table.n_rows and TIME in table.arrays:
+                raise InputError(
+                    f"{table.name} has no row {limit}. "
+                    f"For a time, use --where 'time{comparison}{limit}'."
+                )
         rows = range(table.n_rows)[limits[0] : limits[1]]
         if not rows:
             chosen = f" in the chosen range; it has {table.n_rows:,}" if table.n_rows else ""
@@ -118,6 +124,8 @@ def _condition(text: str, table: Table, finder: ColumnFinder) -> Condition:
 
 
 def _number(value: str, context: str) -> float:
+    if (whole := _whole_number(value)) is not None and abs(whole) < 2**63:
+        return whole  # A float could not tell large identifiers apart.
     try:
         return float(value)
     except ValueError:
@@ -132,9 +140,15 @@ def _time(text: str, table: Table) -> Any:
         )
     kind = table.arrays[TIME].dtype.kind
     if kind == "f" or (kind in "iu" and (_whole_number(text) is not None)):
-        return _whole_number(text) or _number(text, f"{table.name}/time, which has no dates")
+        return _number(text, f"{table.name}/time, which has no dates")
     if kind not in "iuM":
         raise InputError(f"The times of {table.name} are not dates or numbers. Give row numbers.")
+
+    if kind != "M" and abs(int(np.asarray(table.arrays[TIME][-1:])[0])) < _FEWEST_NANOSECONDS:
+        raise InputError(
+            f"The times of {table.name} are numbers without a unit, so {text!r} cannot choose "
+            "rows. Compare them with a number, as in --where 'time>=1500'."
+        )
 
     import pandas as pd
 

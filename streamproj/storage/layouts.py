@@ -1,5 +1,6 @@
 """Opening the three layouts of a Zarr store as a table."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from streamproj.storage.locations import Location, open_node, reading_metadata
 from streamproj.storage.table import GROUP, TIME, Table
 
 TIME_ATTRIBUTES = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+_DATED = re.compile(r"\s*((nano|micro|milli)?second|minute|hour|day)s? since \d{4}-", re.IGNORECASE)
 _CF_ATTRIBUTES = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
 
 
@@ -33,6 +35,7 @@ def open_table(location: Location) -> Table:
         channels = ["X"]
         label_array = "y" if "y" in members else None
         chosen = {key: members[key] for key in ("X", "y", TIME, GROUP) if key in members}
+        chosen = _clock(members, _dimensions(members["X"])[:1]) | chosen
     elif commit:  # The output of predict or project.
         chosen = members
         channels = [key for key in members if key not in (TIME, GROUP)]
@@ -74,7 +77,26 @@ def _dimensions(array: zarr.Array) -> tuple[Any, ...]:
 
 
 def _is_time(array: zarr.Array) -> bool:
-    return array.dtype.kind == "M" or " since " in str(array.attrs.get("units"))
+    """Only units that name a date on the usual calendar count: not "hours since service"."""
+    is_usual = array.attrs.get("calendar", "standard") in (
+        "standard",
+        "gregorian",
+        "proleptic_gregorian",
+    )
+    return array.dtype.kind == "M" or (
+        is_usual and bool(_DATED.match(str(array.attrs.get("units"))))
+    )
+
+
+def _clock(members: dict[str, zarr.Array], along: tuple[Any, ...]) -> dict[str, zarr.Array]:
+    """Return the array of times along a dimension, whatever its name, if there is one."""
+    series = {
+        key: array
+        for key, array in members.items()
+        if array.ndim == 1 and _dimensions(array) == along
+    }
+    clocks = [TIME] * (TIME in series) + [key for key in series if _is_time(series[key])]
+    return {TIME: series[clocks[0]]} if clocks else {}
 
 
 def _sensor_variables(members: dict[str, zarr.Array], name: str) -> dict[str, zarr.Array]:
@@ -98,8 +120,7 @@ def _sensor_variables(members: dict[str, zarr.Array], name: str) -> dict[str, za
     along = Counter(map(_dimensions, sensors.values())).most_common(1)[0][0]
     series = {key: array for key, array in series.items() if _dimensions(array) == along}
     chosen = {key: array for key, array in series.items() if key in sensors or key == GROUP}
-    clocks = [TIME] * (TIME in series) + [key for key in series if _is_time(series[key])]
-    return chosen | {TIME: series[clocks[0]]} if clocks else chosen
+    return chosen | _clock(members, along)
 
 
 def _stored(
@@ -130,4 +151,6 @@ def _cf_decoded(array: zarr.Array) -> Any:
     attributes.pop("coordinates", None)
     lazy = LazilyIndexedArray(ZarrArrayWrapper(array))
     variable = xr.Variable([f"axis_{i}" for i in range(array.ndim)], lazy, attributes)
-    return xr.decode_cf(xr.Dataset({"values": variable}), decode_timedelta=False)["values"].variable
+    return xr.decode_cf(
+        xr.Dataset({"values": variable}), decode_times=_is_time(array), decode_timedelta=False
+    )["values"].variable

@@ -15,6 +15,7 @@ from streamproj.storage.locations import Location, staged
 
 _CHUNK_BYTES = 8 << 20
 _CHUNK_ROWS = 1 << 18
+_UNITS = {"M": TIME_ATTRIBUTES, "m": {"units": "nanoseconds"}}
 
 
 def write_store(
@@ -42,7 +43,7 @@ class _ArrayWriter:
     def __init__(
         self, group: zarr.Group, name: str, like: np.ndarray, attributes: Mapping[str, Any]
     ) -> None:
-        attributes = {**attributes, **(TIME_ATTRIBUTES if like.dtype.kind == "M" else {})}
+        attributes = {**attributes, **_UNITS.get(like.dtype.kind, {})}
         empty = _storable(like[:0])
         row_bytes = prod(empty.shape[1:]) * empty.itemsize
         self._chunk_rows = max(min(_CHUNK_BYTES // row_bytes, _CHUNK_ROWS), 1)
