@@ -20,6 +20,7 @@ from streamproj.storage.view import View
 Result = TypeVar("Result")
 Work = Callable[[Rows], Result]
 _TASKS_IN_FLIGHT_PER_THREAD = 2
+_TALLEST = 2  # Subtrees this tall join a running total, so that few summaries ever wait to merge.
 
 
 def combine(left: Any, right: Any) -> Any:
@@ -78,7 +79,7 @@ class Runner:
         def start(tasks: Tasks, spans: list[range]) -> Any:
             height, future = 0, tasks.summarise([view.block(span) for span in spans])
             while subtrees and subtrees[-1][0] == height:
-                height, future = height + 1, tasks.merge(subtrees.pop()[1], future)
+                height, future = min(height + 1, _TALLEST), tasks.merge(subtrees.pop()[1], future)
             subtrees.append((height, future))
             return future
 
