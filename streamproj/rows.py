@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+_ROWS_PER_COPY = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -28,6 +30,20 @@ class Rows:
     def concatenate(cls, runs: Sequence[Self]) -> Self:
         names = runs[0]._parts()
         return cls(**{name: np.concatenate([getattr(run, name) for run in runs]) for name in names})
+
+    def joined(self, mine: np.ndarray, other: Self, theirs: np.ndarray) -> Self:
+        """Return the rows that two masks pick, without a second copy of them."""
+        first, second = np.flatnonzero(mine), np.flatnonzero(theirs)
+        parts = {}
+        for name, own in self._parts().items():
+            others = getattr(other, name)
+            dtype = np.result_type(own, others)  # Text may be wider in one of them.
+            parts[name] = both = np.empty((len(first) + len(second), *own.shape[1:]), dtype)
+            for source, picked, start in ((own, first, 0), (others, second, len(first))):
+                for at in range(0, len(picked), _ROWS_PER_COPY):
+                    run = picked[at : at + _ROWS_PER_COPY]
+                    both[start + at : start + at + len(run)] = source[run]
+        return type(self)(**parts)
 
     def _parts(self) -> dict[str, np.ndarray]:
         return {name: part for name, part in vars(self).items() if part is not None}

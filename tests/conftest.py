@@ -60,4 +60,3 @@ def cli():
 def small_blocks(monkeypatch):
     """Make a few thousand rows span many blocks and several blocks a task."""
     monkeypatch.setattr("streamproj.storage.view._BLOCK_ROWS", 250)
-    monkeypatch.setattr("streamproj.storage.view._FEWEST_TASKS", 5)

@@ -28,14 +28,14 @@ class Reservoir:
         """Sample `rows`. `strata` holds small integers; a row with a negative one is left out."""
         strata = strata.astype(np.int16)
         kept, quota = _lowest(scramble(rows.index, seed), strata, capacity, capacity)
-        return cls(rows.take(kept), strata[kept], quota, capacity, seed)
+        return cls(rows if kept.all() else rows.take(kept), strata[kept], quota, capacity, seed)
 
     def combine(self, other: Self) -> Self:
         strata = np.concatenate([self.strata, other.strata])
         priority = scramble(np.concatenate([self.rows.index, other.rows.index]), self.seed)
         kept, quota = _lowest(priority, strata, self.capacity, min(self.quota, other.quota))
         mine, theirs = np.split(kept, [len(self.rows)])
-        rows = Rows.concatenate([self.rows.take(mine), other.rows.take(theirs)])
+        rows = self.rows.joined(mine, other.rows, theirs)
         return type(self)(rows, strata[kept], quota, self.capacity, self.seed)
 
     def finalise(self) -> Rows:

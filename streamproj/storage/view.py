@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from math import prod
+from math import ceil, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from streamproj.storage.table import GROUP, MOST_COLUMNS, TIME, Column, Table
 _BLOCK_BYTES = 16 << 20
 _LARGEST_BLOCK_BYTES = 128 << 20
 _BLOCK_ROWS = 1 << 16
-_FEWEST_TASKS = 32
 _MOST_BLOCKS_PER_TASK = 16
 
 
@@ -84,8 +83,8 @@ class View:
         block_rows = -(-chunk_rows // n_splits) * max(round(wanted / chunk_rows), 1)
         # Rows that are not in a store travel with their task, so those tasks stay small.
         are_stored = all(isinstance(array, StoredArray) for array in self._arrays.values())
-        per_task = len(self.rows) // block_rows // _FEWEST_TASKS if are_stored else 1
-        return Plan(self.rows, block_rows, min(max(per_task, 1), _MOST_BLOCKS_PER_TASK))
+        per_task = ceil(sqrt(len(self.rows) / block_rows) / 2) if are_stored else 1
+        return Plan(self.rows, block_rows, min(per_task, _MOST_BLOCKS_PER_TASK))
 
     def block(self, span: range) -> Block:
         n_before = min(max(self.lags, default=0), span.start)
