@@ -19,8 +19,8 @@ from streamproj.storage.view import View
 
 Result = TypeVar("Result")
 Work = Callable[[Rows], Result]
-_TASKS_IN_FLIGHT_PER_THREAD = 2
-_TALLEST = 2  # Subtrees this tall join a running total, so that few summaries ever wait to merge.
+_TASKS_IN_FLIGHT_PER_THREAD = 1.5
+_TALLEST = 1  # Subtrees this tall join a running total, so that few summaries ever wait to merge.
 
 
 def combine(left: Any, right: Any) -> Any:
@@ -73,7 +73,7 @@ class Runner:
     def reduce(
         self, label: str, view: View, work: Work[Result], only: list[list[range]] | None = None
     ) -> Result:
-        """Summarise every block, or `only` some, and merge in a binary tree fixed by the plan."""
+        """Summarise every block, or `only` some, and merge in a tree fixed by the plan."""
         subtrees: list[tuple[int, Any]] = []
 
         def start(tasks: Tasks, spans: list[range]) -> Any:
