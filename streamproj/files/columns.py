@@ -1,0 +1,183 @@
+"""What each column of a file is for. The first rows mostly tell; where not, the rest is read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pyarrow.compute as pc
+
+from streamproj.errors import InputError
+from streamproj.files.cells import Kind, decimal_mark, is_doubtful, kind_of, to_number
+from streamproj.files.clock import COMPACT
+from streamproj.files.dialect import doubt_about, find_column, find_time, given_decimal
+from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES
+from streamproj.files.numbers import is_numeric
+from streamproj.files.options import Reading, folded
+from streamproj.files.source import Block, Source
+from streamproj.files.times import TIME_NAMES
+
+_SAMPLE_CELLS = 8000
+_MOST_STATUSES = 30  # A column with more different words than this, and few numbers, is text.
+_FIRST_EPOCH = 10**8  # 1973. Smaller numbers under "time" are more likely time elapsed.
+_INDEX = re.compile(r"|Unnamed: 0|__index_level_0__")  # As pandas and R save row numbers.
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Positions in the file."""
+
+    values: list[int]
+    time: list[int]
+    group: int | None
+    is_group_numeric: bool
+    tag: int | None
+    quality: int | None
+    text: list[int]
+    empty: list[int]
+    index: list[int]
+    decimal: str
+    time_example: str | None
+
+
+def find_columns(source: Source, reading: Reading) -> Columns:
+    first = next(_blocks(source), None)
+    if first is None:
+        raise InputError("It has no rows of numbers.")
+    names = source.names or [""] * source.width
+    rows = min(max(_SAMPLE_CELLS // source.width, 3), 200)
+    head = Block([column.drop_null()[:rows] for column in first.columns], first.place)
+    samples = [list(filter(None, head.cells(column))) for column in range(source.width)]
+
+    time = find_time(names, samples, reading)
+    time = time if reading.time else source.roles.get("time", time)
+    group = source.roles.get("group", [None])[0]
+    if reading.group is not None:
+        group = find_column(reading.group, names, "--group")
+    free = [column for column in range(source.width) if column not in (*time, group)]
+
+    def named(spellings: frozenset[str]) -> int | None:
+        found = [column for column in free if folded(names[column]) in spellings]
+        return min(found, key=lambda column: folded(names[column]) == "name", default=None)
+
+    tag, value, quality = named(TAG_NAMES), named(VALUE_NAMES), named(QUALITY_NAMES)
+    is_long = tag is not None and value is not None
+    if not time and (epoch := named(TIME_NAMES)) is not None:
+        if is_long or _is_epoch(samples[epoch], leads=epoch < 3):
+            time = [epoch]
+            free.remove(epoch)
+    index = [0] if source.names and 0 in free and _is_index(names[0], samples[0]) else []
+    index += [column for column in free if column and names[column] == "__index_level_0__"]
+    free = [column for column in free if column not in index]
+
+    is_number = _survey(source, first, {column: samples[column] for column in free}, reading)
+    values = [column for column in free if is_number[column]]
+    # Further measurements beside the value make it a wide table that has a column of names.
+    extra = [c for c in values if c not in (tag, value, quality) and not _is_detail(names[c])]
+    if is_long and time and not extra:
+        assert value is not None
+        values = [value]
+    else:
+        tag = quality = None
+    if not values:
+        raise InputError("It has no column of numbers. If it should, pass --delimiter or --header.")
+    rest = [column for column in free if column not in (*values, tag, quality)]
+    text = [column for column in rest if is_number[column] is not None]
+    empty = [column for column in rest if is_number[column] is None]
+    is_group_numeric = group is not None and _is_all_numbers(source, first, group)
+    decimal = given_decimal(reading) or _find_decimal(source, first, values, samples)
+    example = " ".join(cell for column in time for cell in samples[column][:1]) or None
+    return Columns(
+        values, time, group, is_group_numeric, tag, quality, text, empty, index, decimal, example
+    )
+
+
+def _blocks(source: Source) -> Iterator[Block]:
+    return source.blocks((), ".")
+
+
+def _is_detail(name: str) -> bool:
+    details = r".*(id|index|quality|qualitydetail|status|flags?)|questionable|annotated|substituted"
+    return bool(re.fullmatch(details, folded(name)))
+
+
+def _is_epoch(cells: list[str], leads: bool) -> bool:
+    """Late in the row and out of order, a timestamp is one more attribute, not the rows' time."""
+    numbers = [to_number(cell.replace(",", "."), ".") for cell in cells]
+    found = [number for number in numbers if number is not None]
+    if not found or not (min(found) >= _FIRST_EPOCH or all(map(COMPACT.fullmatch, cells))):
+        return False
+    return leads or all(a <= b for a, b in pairwise(found))
+
+
+def _is_index(name: str, cells: list[str]) -> bool:
+    return (
+        bool(_INDEX.fullmatch(name) and cells)
+        and all(map(str.isdigit, cells))
+        and len(set(cells)) == len(cells)
+    )
+
+
+def _survey(
+    source: Source, first: Block, samples: dict[int, list[str]], reading: Reading
+) -> dict[int, bool | None]:
+    """Whether each column holds numbers; None if it holds nothing."""
+    markers = {"", *(marker.strip().casefold() for marker in reading.missing)}
+    verdicts: dict[int, bool | None] = dict.fromkeys(samples)
+    words: dict[int, set[str]] = {column: set() for column in samples}  # Of undecided columns.
+
+    def weigh(column: int, cells: list[str]) -> None:
+        kinds = {cell: kind_of(cell) for cell in cells}
+        counts = Counter(
+            k for c, k in kinds.items() if k == Kind.NUMBER or c.casefold() not in markers
+        )
+        words[column].update(cell for cell, kind in kinds.items() if kind == Kind.WORD)
+        others = counts.total() - counts[Kind.NUMBER] - counts[Kind.WORD]
+        if len(words[column]) > _MOST_STATUSES:
+            others += len(words[column])
+        if counts:
+            verdicts[column] = counts[Kind.NUMBER] >= max(others, 1)
+        if counts[Kind.NUMBER] or others:
+            del words[column]
+
+    for column, cells in samples.items():
+        weigh(column, ["0"] if is_numeric(first.columns[column]) else cells)
+    for block in _blocks(source) if words else ():
+        for column in list(words):
+            weigh(column, pc.unique(block.text(column)).drop_null()[:1000].to_pylist())
+        if not words:
+            break
+    return verdicts
+
+
+def _is_all_numbers(source: Source, first: Block, column: int) -> bool:
+    return is_numeric(first.columns[column]) or all(
+        kind_of(cell or "") in (Kind.NUMBER, Kind.BLANK)
+        for block in _blocks(source)
+        for cell in pc.unique(block.text(column)).to_pylist()
+    )
+
+
+def _find_decimal(source: Source, first: Block, values: list[int], samples: list[list[str]]) -> str:
+    values = [column for column in values if not is_numeric(first.columns[column])]
+    cells = [cell for column in values for cell in samples[column]]
+    delimiter = source.facts.get("delimiter")
+    if mark := decimal_mark(cells):
+        return mark
+    if not values or (delimiter == "," and not any("," in cell for cell in cells)):
+        return "."
+    doubt = None
+    for block in _blocks(source):
+        for column in values:
+            text = block.text(column)
+            cells = pc.unique(text.filter(pc.match_substring_regex(text, "[.,]"))).to_pylist()
+            if mark := decimal_mark(cells):
+                return mark
+            if doubt is None and (
+                cell := next((c for c in cells if is_doubtful(c, delimiter)), "")
+            ):
+                doubt = f"{block.place(block.cells(column).index(cell))}: {doubt_about(cell)}"
+    if doubt:
+        raise InputError(doubt)
+    return "."
