@@ -135,7 +135,7 @@ class _Parser:
                 table = csv.read_csv(
                     pa.BufferReader(data),
                     csv.ReadOptions(column_names=names, block_size=max(2**20, 4096 * len(names))),
-                    csv.ParseOptions(self.delimiter, newlines_in_values=has_quotes),
+                    csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=has_quotes),
                     csv.ConvertOptions(
                         column_types=types,
                         null_values=[""],
