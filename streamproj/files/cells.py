@@ -25,8 +25,12 @@ _NAMED_NUMBERS = {"true": 1.0, "false": 0.0, "nan": float("nan")}
 _CLOCK = re.compile(
     r"\d\d?(:\d\d|:\d\d:\d\d([.,]\d+)?|\.\d\d\.\d\d)\s*([ap]m)?(z|[-+][\d:]+)?", re.I
 )
-# Digits after a word are a code ("Error 404"), unless the word is a currency.
-_WORD = re.compile(r"\D*|#[A-Z].*|-?1[.,]#.*|(?!USD|EUR|GBP|CHF)\D*?[^\W\d]{3}.*", re.DOTALL)
+# A status has no digits but those of a code ("Error 404"). A row of totals is not a reading.
+_WORD = re.compile(
+    r"(?!(?:totals?|sum|mean|average):?$)\D*|#[A-Z].*|-?1[.,]#.*"
+    r"|.*(err|bad|fault|fail|code|alarm|status|timeout|uncertain)\D*(\d+|0x\w+)\W*",
+    re.IGNORECASE,
+)
 _STATUS = re.compile(
     r"[-?*.]+|n/?a|null|none|-?inf|#[A-Z/0]+[!?]|#n/a|missing|error|(bad|no data|i/o timeout"
     r"|comm fail|shutdown|offline|calc failed|scan off|pt created|not connect)\b.*",
@@ -52,7 +56,7 @@ def kind_of(cell: str) -> Kind:
         return Kind.BLANK
     if _NUMBERS["."].fullmatch(cell) or _NUMBERS[","].fullmatch(cell):
         return Kind.NUMBER
-    return _kind_of_text(cell) if len(cell) <= 200 else Kind.WORD
+    return _kind_of_text(cell) if len(cell) <= 200 else Kind.OTHER
 
 
 @lru_cache(maxsize=4096)

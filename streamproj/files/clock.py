@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from streamproj.errors import InputError
-from streamproj.files.numbers import is_numeric
+from streamproj.files.cells import Kind, kind_of
 from streamproj.files.source import Block
-from streamproj.files.times import from_epoch, possible_orders, read_clocks, spelling, to_utc
+from streamproj.files.times import possible_orders, read_clocks, spelling, to_utc
 
 # As epoch numbers, these would fall in 1970 or after 2500.
 COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{6})?")
@@ -34,20 +34,19 @@ class Clock:
         self._repeat: _Repeat | None = None
 
     def texts(self, block: Block) -> list[str]:
-        parts = [block.cells(column) for column in self._columns]
-        if len(parts) == 2:
-            return [
-                f"{day} {clock}" if day and clock else "" for day, clock in zip(*parts, strict=True)
-            ]
-        if COMPACT.fullmatch(parts[0][0]):
-            return [
-                f"{m[1]}T{m[2] or '00'}" if (m := COMPACT.fullmatch(t)) else t for t in parts[0]
-            ]
-        return (
-            [text.replace(",", ".") for text in parts[0]]
-            if re.fullmatch(r"\d+,\d+", next((t for t in parts[0] if "," in t), ""))
-            else parts[0]
-        )
+        texts, *clocks = (block.cells(column) for column in self._columns)
+        example = next(filter(None, texts), "")
+        if clocks:  # A date may come with a needless midnight, as Parquet's and pandas' do.
+            days = (
+                (re.sub(r"[ T]00:00:00[.0]*$", "", t) for t in texts) if ":" in example else texts
+            )
+            pairs = zip(days, clocks[0], strict=True)
+            return [f"{day} {clock}" if day and clock else "" for day, clock in pairs]
+        if COMPACT.fullmatch(example):
+            return [f"{m[1]}T{m[2] or '00'}" if (m := COMPACT.fullmatch(t)) else t for t in texts]
+        if kind_of(example) == Kind.NUMBER:
+            return [text.replace(",", ".") for text in texts]
+        return texts
 
     def find_order(self, blocks: Iterable[Block]) -> str | None:
         """Read on until only one order of day and month fits the dates."""
@@ -76,16 +75,7 @@ class Clock:
 
     def read(self, block: Block, tags: np.ndarray | None, has_values: np.ndarray) -> np.ndarray:
         """Return UTC; NaT only where a row has neither a time nor values."""
-        column = block.columns[self._columns[0]]
-        if (
-            is_numeric(column)
-            and len(self._columns) == 1
-            and not column.null_count
-            and not COMPACT.fullmatch(str(column[0]))
-        ):
-            times, is_local = from_epoch(column.to_numpy(False)), np.zeros(len(block), bool)
-        else:
-            times, is_local = read_clocks(self.texts(block), self._order)
+        times, is_local = read_clocks(self.texts(block), self._order)
         early, late = to_utc(times, is_local, self._timezone)
         if len(faults := np.flatnonzero(np.isnat(early))):
             parts = [block.cells(column) for column in self._columns]
@@ -132,6 +122,6 @@ class Clock:
     def _complaint(self, block: Block, row: int, verb: str) -> str:
         return (
             f"{block.place(row)} has the time {self.texts(block)[row]!r}, which clocks in "
-            f"{self._timezone} {verb} for daylight saving, and the order of the rows does not settle "
-            "it. Export times with offsets, or pass a fixed --timezone such as Etc/GMT-1 (UTC+1)."
+            f"{self._timezone} {verb} for daylight saving, and row order does not settle it. "
+            "Export times with offsets, or pass a fixed --timezone such as Etc/GMT-1 (UTC+1)."
         )

@@ -12,7 +12,7 @@ from streamproj.errors import InputError
 from streamproj.files.cells import Kind, decimal_mark, is_doubtful, kind_of, to_number
 from streamproj.files.clock import COMPACT
 from streamproj.files.dialect import doubt_about, find_column, find_time, given_decimal
-from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES
+from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES, shows_opc_da
 from streamproj.files.numbers import is_numeric
 from streamproj.files.options import Reading, folded
 from streamproj.files.source import Block, Source
@@ -34,6 +34,7 @@ class Columns:
     is_group_numeric: bool
     tag: int | None
     quality: int | None
+    is_opc_da: bool
     text: list[int]
     empty: list[int]
     index: list[int]
@@ -63,10 +64,10 @@ def find_columns(source: Source, reading: Reading) -> Columns:
 
     tag, value, quality = named(TAG_NAMES), named(VALUE_NAMES), named(QUALITY_NAMES)
     is_long = tag is not None and value is not None
-    if not time and (epoch := named(TIME_NAMES)) is not None:
-        if is_long or _is_epoch(samples[epoch], leads=epoch < 3):
-            time = [epoch]
-            free.remove(epoch)
+    clock = None if time else named(TIME_NAMES)
+    if clock is not None and (_is_epoch(samples[clock], clock < 3, names[clock]) or is_long):
+        time = [clock]
+        free.remove(clock)
     index = [0] if source.names and 0 in free and _is_index(names[0], samples[0]) else []
     index += [column for column in free if column and names[column] == "__index_level_0__"]
     free = [column for column in free if column not in index]
@@ -87,9 +88,25 @@ def find_columns(source: Source, reading: Reading) -> Columns:
     empty = [column for column in rest if is_number[column] is None]
     is_group_numeric = group is not None and _is_all_numbers(source, first, group)
     decimal = given_decimal(reading) or _find_decimal(source, first, values, samples)
+    is_opc_da = (
+        quality is not None
+        and is_number[quality] is True
+        and any(shows_opc_da(_distinct(block, quality)) for block in _blocks(source))
+    )
     example = " ".join(cell for column in time for cell in samples[column][:1]) or None
     return Columns(
-        values, time, group, is_group_numeric, tag, quality, text, empty, index, decimal, example
+        values,
+        time,
+        group,
+        is_group_numeric,
+        tag,
+        quality,
+        is_opc_da,
+        text,
+        empty,
+        index,
+        decimal,
+        example,
     )
 
 
@@ -97,15 +114,24 @@ def _blocks(source: Source) -> Iterator[Block]:
     return source.blocks((), ".")
 
 
+def _distinct(block: Block, column: int) -> list[str]:
+    return pc.unique(block.text(column)).drop_null().to_pylist()
+
+
 def _is_detail(name: str) -> bool:
     details = r".*(id|index|quality|qualitydetail|status|flags?)|questionable|annotated|substituted"
     return bool(re.fullmatch(details, folded(name)))
 
 
-def _is_epoch(cells: list[str], leads: bool) -> bool:
+def _is_epoch(cells: list[str], leads: bool, name: str) -> bool:
     """Late in the row and out of order, a timestamp is one more attribute, not the rows' time."""
     numbers = [to_number(cell.replace(",", "."), ".") for cell in cells]
     found = [number for number in numbers if number is not None]
+    if found and min(found) >= 30_000 and max(found) < 60_000:  # Days from 1900 to 1982 and 2064.
+        raise InputError(
+            f"Column {name} holds {cells[0]!r}, which looks like a spreadsheet's serial date. Save "
+            f"it formatted as dates; or, if it counts seconds, pass --time {name!r}."
+        )
     if not found or not (min(found) >= _FIRST_EPOCH or all(map(COMPACT.fullmatch, cells))):
         return False
     return leads or all(a <= b for a, b in pairwise(found))
@@ -138,14 +164,14 @@ def _survey(
             others += len(words[column])
         if counts:
             verdicts[column] = counts[Kind.NUMBER] >= max(others, 1)
-        if counts[Kind.NUMBER] or others:
+        if counts[Kind.NUMBER] or others > 1:
             del words[column]
 
     for column, cells in samples.items():
         weigh(column, ["0"] if is_numeric(first.columns[column]) else cells)
     for block in _blocks(source) if words else ():
         for column in list(words):
-            weigh(column, pc.unique(block.text(column)).drop_null()[:1000].to_pylist())
+            weigh(column, _distinct(block, column)[:1000])
         if not words:
             break
     return verdicts
@@ -153,9 +179,9 @@ def _survey(
 
 def _is_all_numbers(source: Source, first: Block, column: int) -> bool:
     return is_numeric(first.columns[column]) or all(
-        kind_of(cell or "") in (Kind.NUMBER, Kind.BLANK)
+        kind_of(cell) in (Kind.NUMBER, Kind.BLANK)
         for block in _blocks(source)
-        for cell in pc.unique(block.text(column)).to_pylist()
+        for cell in _distinct(block, column)
     )
 
 

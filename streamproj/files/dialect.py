@@ -29,23 +29,30 @@ def find_encoding(head: bytes, reading: Reading) -> str:
             raise InputError(f"--encoding {reading.encoding} is not a known encoding.") from None
         return codecs.lookup(reading.encoding).name
     usual = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-    best = from_bytes(head, cp_isolation=usual, threshold=1.0).best()
+    found = from_bytes(head, cp_isolation=usual, threshold=1.0)
+    # The library ranks by prose, which a table is not; but text is never UTF-8 by accident.
+    best = max(found, key=lambda m: m.encoding == "utf_8" and 0 not in head[:8], default=None)
     if best is None:
         raise InputError("It is not text in UTF-8, UTF-16 or cp1252. Pass --encoding.")
     return codecs.lookup(best.encoding).name
 
 
-def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the cells of each row, and the index of the line on which it starts."""
+def split_rows(
+    lines: Iterable[str], delimiter: str, first: int = 1
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number of the line on which each row starts, and its cells."""
     if delimiter == WIDE_SPACES:
         lines, delimiter = (re.sub(r"\s\s+|\t", "\t", line.strip()) for line in lines), "\t"
     elif delimiter == SPACES:
         lines = (line.strip().replace("\t", " ") for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    start = 0
-    for cells in reader:
-        yield start, [cell.strip() for cell in cells]
-        start = reader.line_num
+    start = first
+    try:
+        for cells in reader:
+            yield start, [cell.strip() for cell in cells]
+            start = first + reader.line_num
+    except csv.Error as error:
+        raise InputError(f"Line {start} is not CSV ({error}). Is a quote left open?") from None
 
 
 def find_dialect(lines: list[str], reading: Reading) -> tuple[str, Layout | None]:
@@ -59,11 +66,11 @@ def find_dialect(lines: list[str], reading: Reading) -> tuple[str, Layout | None
             raise InputError(f"--delimiter is one character, tab or space, not {delimiter!r}.")
     rows: list[list[str]] = [[] for _ in lines]
     for start, cells in split_rows(lines, delimiter):
-        rows[start] = cells
+        rows[start - 1] = cells
     return delimiter, find_layout(rows, reading.header, delimiter in (SPACES, WIDE_SPACES))
 
 
-def _merit(lines: list[str], delimiter: str) -> tuple[float, bool, int]:
+def _merit(lines: list[str], delimiter: str) -> tuple[int, ...]:
     """The right delimiter leaves the digits in whole numbers and times, under a header as wide.
 
     Counting fields, as general sniffers do, splits `1,5;2,5` at its commas.
@@ -71,13 +78,17 @@ def _merit(lines: list[str], delimiter: str) -> tuple[float, bool, int]:
     filled = [line for line in lines if line.strip(",; \t\r\n")]
     try:
         rows = [cells for _, cells in split_rows(filled, delimiter)]
-    except csv.Error:  # A field beyond the limit of the csv module.
-        return -1, False, 0
+    except InputError:
+        return (-1,)
     body = rows[len(rows) // 2 :][-8:]
     data = "".join(cell for row in body for cell in row if kind_of(cell) in DATA)
     width = max(map(len, body), default=0)
-    has_header = any(len(row) == width and kind_of(row[-1]) not in DATA for row in rows[:20] if row)
-    return sum(map(str.isdigit, data)), has_header, width
+    headers = [r for r in rows[:20] if len(r) == width and not any(kind_of(c) in DATA for c in r)]
+    if width == 1 and (SPACES in data or any("," in header[0] for header in headers)):
+        headers = []  # Unsplit, "1 200" and "1,5" are numbers too.
+    digits = sum(map(str.isdigit, data))
+    is_spaced = delimiter in (SPACES, WIDE_SPACES)
+    return digits, bool(headers), width > 1, not is_spaced, -width if headers else width
 
 
 def find_column(word: str, names: Sequence[str], option: str) -> int:
@@ -124,7 +135,7 @@ def given_decimal(reading: Reading) -> str | None:
 
 
 def doubt_about(cell: str) -> str:
-    return f"{cell!r} may have a decimal mark or a thousands separator. Pass --decimal , or --decimal ."
+    return f"{cell!r} may have a decimal mark or thousands. Pass --decimal ',' or '.'."
 
 
 def stream_header(
@@ -138,22 +149,21 @@ def stream_header(
     lines = lines[:HEAD_LINES]
     encoding = find_encoding(b"\n".join(lines), reading)
     texts = [line.decode(encoding, "replace").lstrip("\ufeff").rstrip("\r\n") for line in lines]
-    try:
-        delimiter, layout = find_dialect(texts, reading)
-    except csv.Error as error:
-        raise InputError(f"The first lines are not CSV: {error}.") from None
+    delimiter, layout = find_dialect(texts, reading)
     if layout is None:
         if len(lines) < HEAD_LINES:
             return None
         raise InputError(f"None of the first {HEAD_LINES} lines holds a number. Pass --delimiter.")
+    rows = [
+        row for _, row in split_rows(texts[layout.start :], delimiter) if len(row) >= layout.width
+    ]
     if layout.names is None:
+        if len(rows) < 3 and not all(kind_of(cell) in DATA for row in rows for cell in row):
+            return None  # Perhaps titles with a number in them.
         raise InputError("The CSV has no header. Start it with a line that names the columns.")
     names = layout.names
     if twice := [name for name in set(names) if name and names.count(name) > 1]:
         raise InputError(f"The header names more than one column {twice[0]!r}.")
-    rows = [
-        row for _, row in split_rows(texts[layout.start :], delimiter) if len(row) >= len(names)
-    ]
     samples = [[row[column] for row in rows if row[column]] for column in range(len(names))]
     time = find_time(names, samples, reading)
     decimal = given_decimal(reading) or decimal_mark(cell for row in rows for cell in row)
@@ -163,7 +173,9 @@ def stream_header(
         text = line.decode(encoding).lstrip("\ufeff")
         try:
             cells = layout.fit(next(split_rows([text], delimiter))[1])
-        except (ValueError, csv.Error) as error:
+        except InputError:
+            raise ValueError("The line is not CSV.") from None
+        except ValueError as error:
             raise ValueError(f"The line {error}.") from None
         if cells is None:
             return {}

@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from streamproj.errors import InputError
 from streamproj.files.arrays import open_arrays
-from streamproj.files.delimited import TextFile, open_delimited
+from streamproj.files.delimited import open_delimited
 from streamproj.files.dialect import HEAD_LINES
 from streamproj.files.layout import check_width, find_layout
 from streamproj.files.options import Reading
 from streamproj.files.source import BLOCK_CELLS, Block, Source, blocks_of, fitted, layout_facts
+from streamproj.files.text import TextFile
 
 _MOST_GROWTH = 200  # Of a workbook on unpacking. Real ones grow about tenfold.
 

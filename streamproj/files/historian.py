@@ -1,8 +1,8 @@
 """The columns of a historian's export: one reading a row, with its tag and its quality."""
 
+import math
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,20 +20,30 @@ QUALITY_NAMES = frozenset(
 _GOOD = re.compile(r"|good.*|ok|okay|true|valid|normal|none|nan")
 
 
-def is_good(qualities: Sequence[Any]) -> np.ndarray:
-    """Which readings can be trusted. A reading that states no quality can."""
-    return np.fromiter((_is_good(str(quality)) for quality in qualities), bool, len(qualities))
+def is_good(qualities: Sequence[Any], is_opc_da: bool = False) -> np.ndarray:
+    """Which readings can be trusted. A reading that states no quality can.
+
+    The code 0 is good in OPC UA and bad in OPC DA. It is taken as DA's if `is_opc_da` is set
+    or one of DA's good codes is among the qualities.
+    """
+    texts = list(map(str, qualities))
+    distinct = set(texts)
+    zero_is_good = not (is_opc_da or shows_opc_da(distinct))
+    verdicts = {text: zero_is_good if _code(text) == 0 else _is_good(text) for text in distinct}
+    return np.fromiter(map(verdicts.get, texts), bool, len(texts))
 
 
-@lru_cache(maxsize=256)
+def shows_opc_da(qualities: Iterable[str]) -> bool:
+    return any(192 <= _code(quality) < 220 for quality in qualities)
+
+
 def _is_good(quality: str) -> bool:
-    quality = quality.strip().casefold()
-    if _GOOD.fullmatch(quality):
-        return True
+    is_good_ua = 2**16 <= _code(quality) < 2**30  # The top two of 32 bits are clear.
+    return is_good_ua or shows_opc_da([quality]) or bool(_GOOD.fullmatch(quality.strip().lower()))
+
+
+def _code(quality: str) -> float:
     try:
-        code = int(quality, 16) if quality.startswith("0x") else float(quality)
+        return int(quality, 16) if "x" in quality.lower() else float(quality)
     except ValueError:
-        return False
-    # OPC DA is good from 192 to 219. OPC UA, in 32 bits, is good at 0 and while the top two bits
-    # are clear. DA's plain "bad" is also 0, which one code alone cannot tell apart.
-    return code == 0 or 192 <= code < 220 or 2**16 <= code < 2**30
+        return math.nan

@@ -13,7 +13,8 @@ from streamproj.files.cells import DATA, Kind, is_usual_status, kind_of, to_numb
 MOST_COLUMNS = 100_000
 
 _UNIT = re.compile(
-    r"[\[(].*[\])]|.*[°%/²³].*|-|units?|deg ?[CF]?|[kmMµu]?(m|g|s|V|A|W|Wh|Pa|Hz|N|Nm|l|L|bar)"
+    r"[\[(].*[\])]|(1/|\D\S*[°%/²³]|[°%])\S*|-|units?|deg ?[CF]?"
+    r"|[kmMµu]?(m|g|s|V|A|W|Wh|Pa|Hz|N|Nm|l|L|bar)"
     r"|K|h|min|rpm|pp[mb]|psi[ag]?|bar[ag]|hPa|UTC|Avg|Smp"
 )
 
@@ -32,7 +33,9 @@ class Layout:
         if not filled or is_comment(filled) or filled in self.above:
             return None
         if not len(filled) <= self.width <= len(cells):
-            raise ValueError(f"has {len(cells)} fields, but the table has {self.width} columns")
+            raise ValueError(
+                f"has {len(cells)} field{'s' * (len(cells) > 1)}, but the table has {self.width}"
+            )
         return cells[: self.width]
 
 
@@ -60,11 +63,11 @@ def check_width(width: int) -> None:
 def find_layout(rows: list[list[str]], header: bool | None, spaced: bool = False) -> Layout | None:
     """Return None if no row holds data. In `spaced` text, any title splits into cells."""
     check_width(max((len(trimmed(row)) for row in rows), default=0))
-    head = _Head(rows)
+    head = _Head(rows, spaced)
     if not head.body:
         return None
     first = head.first_sure_row()
-    at = None if header is False else head.header_row(first, header, spaced)
+    at = None if header is False else head.header_row(first, header)
     if at is None:
         names, width = None, head.width
         start = next(i for i in range(first + 1) if i == first or head.is_all_data(i))
@@ -83,8 +86,8 @@ def find_layout(rows: list[list[str]], header: bool | None, spaced: bool = False
 class _Head:
     """The first rows. The later ones show what a row of data looks like."""
 
-    def __init__(self, rows: list[list[str]]) -> None:
-        self.rows = rows
+    def __init__(self, rows: list[list[str]], spaced: bool) -> None:
+        self.rows, self.spaced = rows, spaced
         self.kinds = [[kind_of(cell) for cell in row] for row in rows]
         found = [i for i in range(len(rows)) if self.count_data(i) and not is_comment(rows[i])]
         self.body = found[len(found) // 2 :]
@@ -126,10 +129,13 @@ class _Head:
         ]
 
     def names(self, i: int) -> list[str]:
-        first, *rest = self.rows[i]
-        if not is_comment([first]) and not (first == "#" and len(rest) == self.width):
-            return self.rows[i]
-        return [name, *rest] if (name := first.lstrip("# ")) else rest  # As numpy.savetxt writes.
+        names = list(self.rows[i])
+        if is_comment(names) or (names[0] == "#" and len(names) > self.width):
+            names[:1] = filter(None, [names[0].lstrip("# ")])  # As numpy.savetxt writes a header.
+        clocks = [column for column, kind in self.columns.items() if kind == Kind.CLOCK]
+        if self.spaced and clocks and len(names) == self.width - 1 and not self.count_data(i):
+            names.insert(clocks[0], "")  # One name over a date and a time.
+        return names
 
     def is_full(self, i: int) -> bool:
         cells = self.names(i) if self.rows[i] else []
@@ -160,18 +166,20 @@ class _Head:
         steps = {(b > a) - (b < a) for a, b in pairwise(numbers)}
         return steps in ({1}, {-1})
 
-    def header_row(self, first: int, header: bool | None, spaced: bool) -> int | None:
+    def header_row(self, first: int, header: bool | None) -> int | None:
         full = [i for i in range(first) if self.is_full(i) and self.labels(i)]
+        longest = max(len(self.rows[i]) for i in self.body)
+        fitting = [i for i in full if len(trimmed(self.names(i))) <= longest]
+        full = fitting if fitting or self.spaced else full
         worded = [i for i in full if self.count_data(i) <= len(self.labels(i))]
         worded = [i for i in worded if not is_comment(self.rows[i])] or worded[-1:]
         if worded:
             worded = [i for i in worded if not self.count_data(i)] or worded
             worded = [i for i in worded if i == worded[0] or not self.is_units(i)]
-            at = worded[-1]
-            # Descriptions follow names; but over two columns, "Site,North" looks like a header.
-            while self.width > 2 and at - 1 in worded:
-                at -= 1
-            return at
+            # Over two columns, "Site,North" looks like a header. Over more, group names above
+            # the header have gaps or repeats, and descriptions come below it.
+            order = worded if self.width > 2 else worded[::-1]
+            return max(order, key=lambda i: len(set(self.rows[i]) - {""}))
         at = full[0] if full else first
         if header:
             return at
@@ -182,18 +190,12 @@ class _Head:
                 f"Line {at + 1} has {self.rows[at][self.labels(at)[0]]!r} among numbers, so it may "
                 "be a header or data. Pass --header or --no-header."
             )
-        for i in range(first):
-            cells = trimmed(self.rows[i])
-            is_near = len(cells) > 1 and abs(len(cells) - self.width) <= (1 if spaced else 2)
-            if (
-                is_near
-                and i == first - 1
-                and not self.count_data(i)
-                and self.labels(i)
-                and not is_comment(cells)
-            ):
+        if first and self.labels(first - 1) and not self.count_data(first - 1):
+            cells = trimmed(self.rows[first - 1])
+            is_near = abs(len(cells) - self.width) <= (1 if self.spaced else 2)
+            if len(cells) > 1 and is_near and not is_comment(cells):
                 raise InputError(
-                    f"Line {i + 1} has {len(cells)} names, but line {first + 1} has {self.width} "
+                    f"Line {first} has {len(cells)} names, but line {first + 1} has {self.width} "
                     "fields. Mend the header, or pass --no-header if it is a title."
                 )
         later = [i for i in self.body if i != first]

@@ -1,6 +1,5 @@
 """A file of any format as batches of numbers, with an account of how it was understood."""
 
-import csv
 import os
 import zipfile
 import zlib
@@ -25,7 +24,7 @@ from streamproj.files.summary import summarise
 from streamproj.files.times import check_timezone
 
 # What the libraries raise for a damaged file. A workbook's broken XML is a SyntaxError.
-_DAMAGE = (OSError, EOFError, ValueError, SyntaxError, csv.Error, zlib.error, zipfile.BadZipFile)
+_DAMAGE = (OSError, EOFError, ValueError, SyntaxError, zlib.error, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +127,7 @@ class FileTable:
         if tag is not None and (nameless := (tag == "") & ~np.isnan(values[:, 0])).any():
             raise InputError(f"{block.place(int(nameless.argmax()))} has a value but no tag.")
         if columns.quality is not None:
-            is_bad = ~is_good(block.cells(columns.quality))
+            is_bad = ~is_good(block.cells(columns.quality), columns.is_opc_da)
             self._bad_quality += int(is_bad.sum())
             values[is_bad] = np.nan
         if keep is None or keep.all():

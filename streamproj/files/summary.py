@@ -32,10 +32,8 @@ def summarise(facts: dict[str, Any]) -> list[str]:
         lines.append(f"Units: {_few(filter(None, facts['units']))}")
     if facts["time_columns"]:
         order = f", {_ORDERS[facts['date_order']]}" if facts["date_order"] else ""
-        lines.append(
-            f"Time from {' and '.join(facts['time_columns'])}, like {facts['time_example']}{order}; "
-            f"{facts['timezone']} where no zone is given"
-        )
+        source = f"{' and '.join(facts['time_columns'])}, like {facts['time_example']}{order}"
+        lines.append(f"Time from {source}; {facts['timezone']} where no zone is given")
     if facts["tag_column"]:
         bad = f"{facts['bad_quality']:,} not of good quality"
         lines.append(f"One reading a row, named by {facts['tag_column']}; {bad}")

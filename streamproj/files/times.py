@@ -119,7 +119,9 @@ def to_utc(times: np.ndarray, is_local: np.ndarray, timezone: str) -> tuple[np.n
 
     local = pd.DatetimeIndex(times)
     one, other = (
-        local.tz_localize(ZoneInfo(timezone), np.full(len(times), summer), "NaT").values
+        local.tz_localize(ZoneInfo(timezone), np.full(len(times), summer), "NaT")
+        .tz_convert(None)
+        .to_numpy()
         for summer in (True, False)
     )
     early, late = np.minimum(one, other), np.maximum(one, other)
