@@ -24,10 +24,13 @@ from streamproj.model.file import load_model, save_model
 from streamproj.model.model import Model
 from streamproj.model.network import Network
 from streamproj.model.projection import Projection
-from streamproj.pipeline.fit import extend, fit
+from streamproj.pipeline.fit import fit
 from streamproj.pipeline.runner import Runner, Threads, summarise
+from streamproj.pipeline.update import extend, update
 from streamproj.settings import ProjectionSettings, Settings, checked_settings
 from streamproj.storage.arguments import is_out_of_core, view_of
+from streamproj.storage.choice import Choice
+from streamproj.storage.layouts import open_table
 from streamproj.storage.locations import Location
 from streamproj.storage.table import Column
 from streamproj.storage.view import View
@@ -166,6 +169,13 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
         earlier = self.model_.require_network().n_spikes
         return self._adopt(extend(self.model_, view, _runner(view)))._warn_of_spikes(earlier)
 
+    def update(self, store: Location, half_life: int | None = None) -> Self:
+        """Add the rows and late labels of a store that the model has not seen, as `update` does."""
+        check_is_fitted(self)
+        table, earlier = open_table(store), self.model_.require_network().n_spikes
+        updated = update(self.model_, table, _runner(Choice().view(table)), half_life).model
+        return self._adopt(updated)._warn_of_spikes(earlier)
+
     def predict(self, X: Any, groups: Any = None) -> Any:
         """Return each row's prediction, lazily if X is out of core."""
         return self._apply(outputs.prediction, X, groups)["prediction"]
@@ -202,7 +212,7 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
         )
 
     def _warn_of_spikes(self, n_earlier: int) -> Self:
-        if count := self.model_.require_network().n_spikes - n_earlier:
+        if (count := self.model_.require_network().n_spikes - n_earlier) > 0:
             warnings.warn(
                 f"{count:,} labels were left out as spikes, far from all others.", stacklevel=3
             )
@@ -246,7 +256,7 @@ def _runner(view: View) -> Runner:
     """Use the active Dask client, unless the rows are in memory and too few to share out."""
     # No client can be active unless the caller has imported distributed, which is slow to import.
     distributed = sys.modules.get("distributed")
-    is_small = len(view.plan.blocks) == 1 and isinstance(view.table.arrays["X"], np.ndarray)
+    is_small = len(view.plan.blocks) == 1 and isinstance(view.table.arrays.get("X"), np.ndarray)
     if distributed is None or is_small:
         return Runner(Threads())
     try:

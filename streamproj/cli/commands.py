@@ -7,18 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamproj.cli.intake_options import with_reading
 from streamproj.cli.options import (
     Command,
     Report,
     RunnerFactory,
     reporting,
     with_choice,
+    with_level,
     with_overwrite,
     with_runner,
     with_settings,
     with_target_choice,
 )
 from streamproj.errors import InputError
+from streamproj.files.options import Reading
 from streamproj.settings import Settings
 
 if TYPE_CHECKING:
@@ -56,6 +59,7 @@ def demo(rows: int, keep: str | None, start_runner: RunnerFactory) -> Report:
 @reporting
 @with_target_choice
 @with_settings
+@with_reading
 @with_runner()
 @with_overwrite
 @click.argument("store")
@@ -66,24 +70,26 @@ def fit(
     overwrite: bool,
     choice: "Choice",
     settings: Settings,
+    reading: Reading,
     start_runner: RunnerFactory,
 ) -> Report:
     """Train on STORE, and write the result to MODEL."""
     from streamproj.cli import describe
+    from streamproj.cli.sources import opened
     from streamproj.model.file import save_model
     from streamproj.pipeline.fit import fit
     from streamproj.storage.choice import listing
-    from streamproj.storage.layouts import open_table
     from streamproj.storage.locations import check_output
 
-    view = choice.view(open_table(store))
     check_output(model, store, overwrite=overwrite)
-    if not view.targets:
-        raise InputError(
-            f"{store} marks no target. Name a --target among {listing(view.table.columns)}."
-        )
-    with start_runner() as runner:
-        fitted = fit(view, settings, runner)
+    with opened(store, reading, model) as table:
+        view = choice.view(table)
+        if not view.targets:
+            raise InputError(
+                f"{store} marks no target. Name a --target among {listing(table.columns)}."
+            )
+        with start_runner() as runner:
+            fitted = fit(view, settings, runner)
     check_output(model, store, overwrite=overwrite)
     save_model(fitted, model, overwrite=overwrite)
     return describe.model(fitted)
@@ -135,20 +141,22 @@ def _writing(command: Command) -> Command:
     """Declare a command that writes something for each row."""
     arguments = [click.argument(name) for name in ("model", "store", "out")]
     for decorate in reversed(
-        [main.command(), reporting, with_runner(), with_choice, with_overwrite, *arguments]
+        [
+            main.command(),
+            reporting,
+            with_runner(),
+            with_choice,
+            with_reading,
+            with_overwrite,
+            *arguments,
+        ]
     ):
         command = decorate(command)
     return command
 
 
 @_writing
-@click.option(
-    "--level",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    default=0.9,
-    show_default=True,
-    help="Share of true values between low and high.",
-)
+@with_level
 def predict(level: float, **arguments: Any) -> Report:
     """Write MODEL's prediction, interval and novelty for each row of STORE to OUT."""
     from streamproj.model.outputs import assessed_prediction
@@ -171,18 +179,21 @@ def _write(
     out: str,
     overwrite: bool,
     choice: "Choice",
+    reading: Reading,
     start_runner: RunnerFactory,
 ) -> Report:
+    from streamproj.cli.sources import opened
+    from streamproj.files.export import is_table_path
     from streamproj.model.file import load_model
     from streamproj.pipeline.apply import write_outputs
-    from streamproj.storage.layouts import open_table
     from streamproj.storage.locations import check_output
 
     fitted = load_model(model)
-    view = fitted.schema.view(open_table(store), choice)
-    check_output(out, model, store, overwrite=overwrite)
-    with start_runner() as runner:
-        n_rows = write_outputs(output, fitted, view, out, runner, overwrite=overwrite)
+    check_output(out, model, store, overwrite=overwrite, is_file=is_table_path(out))
+    with opened(store, reading, out) as table:
+        view = fitted.schema.view(table, choice)
+        with start_runner() as runner:
+            n_rows = write_outputs(output, fitted, view, out, runner, overwrite=overwrite)
     return {"rows": n_rows, "output": out}, f"Wrote {n_rows:,} rows to {out}."
 
 
@@ -190,36 +201,88 @@ def _write(
 @reporting
 @with_runner()
 @with_target_choice
+@with_reading
 @click.argument("model")
 @click.argument("store")
-def evaluate(model: str, store: str, choice: "Choice", start_runner: RunnerFactory) -> Report:
+def evaluate(
+    model: str, store: str, choice: "Choice", reading: Reading, start_runner: RunnerFactory
+) -> Report:
     """Measure MODEL's error on the labelled rows of STORE."""
     from streamproj.cli import describe
+    from streamproj.cli.sources import opened
     from streamproj.model.file import load_model
     from streamproj.pipeline.apply import evaluate
-    from streamproj.storage.layouts import open_table
 
     fitted = load_model(model)
     fitted.require_network()
-    view = fitted.schema.view(open_table(store), choice, with_targets=True)
-    with start_runner() as runner:
-        return describe.scores(*evaluate(fitted, view, runner))
+    with opened(store, reading) as table:
+        view = fitted.schema.view(table, choice, with_targets=True)
+        with start_runner() as runner:
+            return describe.scores(*evaluate(fitted, view, runner))
+
+
+@main.command()
+@reporting
+@with_runner()
+@click.option(
+    "--half-life",
+    type=click.IntRange(0),
+    metavar="ROWS",
+    help="Halve the weight of a row each time this many follow. The model remembers it; 0 ends it.",
+)
+@with_reading
+@click.argument("model")
+@click.argument("store")
+def update(
+    model: str, store: str, half_life: int | None, reading: Reading, start_runner: RunnerFactory
+) -> Report:
+    """Fold the rows and labels of STORE that MODEL has not seen into a new version of it."""
+    from streamproj.cli import describe
+    from streamproj.cli.sources import opened
+    from streamproj.model.file import load_model, read_pointer, save_model
+    from streamproj.pipeline.update import update
+
+    pointer = read_pointer(model)
+    fitted = load_model(model, pointer.versions[-1])
+    fitted.require_network()
+    with opened(store, reading, model) as table, start_runner() as runner:
+        updated = update(fitted, table, runner, half_life)
+    if is_changed := updated.model is not fitted:
+        save_model(updated.model, model, follows=pointer)
+    return describe.update(updated, read_pointer(model).versions[-1], is_changed=is_changed)
+
+
+@main.command()
+@reporting
+@click.argument("model")
+def rollback(model: str) -> Report:
+    """Go back to the version of MODEL before the current one."""
+    from streamproj.model.file import roll_back
+
+    versions = roll_back(model)
+    return {"version": versions[-1], "versions": versions}, f"{model} is at version {versions[-1]}."
 
 
 @main.command()
 @reporting
 @with_runner()
 @with_choice
+@with_reading
 @click.argument("store_or_model")
-def inspect(store_or_model: str, choice: "Choice", start_runner: RunnerFactory) -> Report:
+def inspect(
+    store_or_model: str, choice: "Choice", reading: Reading, start_runner: RunnerFactory
+) -> Report:
     """Show a store's columns and their quality, or a model's settings and error."""
     from streamproj.cli import describe
-    from streamproj.model.file import is_model, kept_versions, load_model
+    from streamproj.cli.sources import opened
+    from streamproj.model.file import is_model, load_model, read_pointer
     from streamproj.pipeline.survey import column_statistics
-    from streamproj.storage.layouts import open_table
+    from streamproj.storage.locations import is_file
 
-    if is_model(store_or_model):
-        return describe.model_file(load_model(store_or_model), kept_versions(store_or_model))
-    view = choice.view(open_table(store_or_model))
-    with start_runner() as runner:
-        return describe.store(view, *column_statistics(view, runner))
+    if not is_file(store_or_model) and is_model(store_or_model):
+        versions = read_pointer(store_or_model).versions
+        return describe.model_file(load_model(store_or_model, versions[-1]), versions)
+    with opened(store_or_model, reading) as table:
+        view = choice.view(table)
+        with start_runner() as runner:
+            return describe.store(view, *column_statistics(view, runner))

@@ -12,6 +12,7 @@ from streamproj.cli.options import Report
 from streamproj.model.model import Model
 from streamproj.model.network import Network
 from streamproj.pipeline.apply import Score
+from streamproj.pipeline.update import Updated
 from streamproj.sampling.moments import Moments
 from streamproj.sampling.scaling import varies
 from streamproj.storage.table import GROUP, TIME, Column
@@ -91,6 +92,8 @@ def _network(network: Network, targets: Sequence[Column]) -> tuple[dict[str, Any
         lines.append(
             f"{facts['label_spikes']:,} labels were left out as spikes, far from all others."
         )
+    drift_facts, drift_lines = _drift(network)
+    facts, lines = facts | drift_facts, lines + drift_lines
     method = "Cross-validated" if held_out.cross_validated else "Held-out"
     headers = ["target", "labelled rows", "held out", "this model", "linear model", "the mean"]
     return facts, [*lines, "", f"{method} mean squared error:", _table(facts["held_out"], headers)]
@@ -103,6 +106,33 @@ def model_file(fitted: Model, versions: list[int]) -> Report:
     listed = ", ".join(f"{name}={value}" for name, value in settings.items())
     facts = {"kind": "model", "versions": versions, "settings": settings} | facts
     return facts, f"{heading}\nSettings: {listed}.\n{text}"
+
+
+def update(updated: Updated, version: int, *, is_changed: bool) -> Report:
+    drift_facts, drift_lines = _drift(updated.model.require_network())
+    facts = {"changed": is_changed, "version": version, "rows": updated.rows}
+    done = (
+        f"Folded in {updated.rows:,} rows and {updated.late_labels:,} late labels. "
+        f"The model is at version {version}."
+        if is_changed
+        else f"Nothing is new. The model stays at version {version}."
+    )
+    return facts | {"late_labels": updated.late_labels} | drift_facts, "\n".join(
+        [done, *drift_lines]
+    )
+
+
+def _drift(network: Network) -> tuple[dict[str, Any], list[str]]:
+    facts, lines = network.drift.verdict(network.held_out.model), []
+    if facts["novel_share"] is not None:
+        lines.append(f"{facts['novel_share']:.1%} of recent rows are novel, against 1% in the fit.")
+    if facts["error_ratio"] is not None:
+        lines.append(
+            f"Recent labels have a squared error of {facts['error_ratio']:.2g} times the fit's."
+        )
+    if facts["refit_due"]:
+        lines.append("A refit is due: updates change the weights, but not the references or units.")
+    return facts | {"half_life": network.recent.half_life if network.recent else None}, lines
 
 
 def scores(n_rows: int, by_target: Sequence[Score]) -> Report:

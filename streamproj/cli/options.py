@@ -21,7 +21,7 @@ RunnerFactory = Callable[[], AbstractContextManager["Runner"]]
 Report = tuple[dict[str, Any], str]
 
 
-def _bundle(
+def bundle(
     name: str, build: Callable[..., Any], *options: click.Option
 ) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
@@ -104,11 +104,18 @@ _TARGET_OPTION = click.Option(
     help="A column to predict, in place of y.",
 )
 
-with_settings = _bundle(
+with_settings = bundle(
     "settings", lambda **values: checked_settings(values), *map(_setting_option, fields(Settings))
 )
-with_choice = _bundle("choice", _choice, *_CHOICE_OPTIONS)
-with_target_choice = _bundle("choice", _choice, _TARGET_OPTION, *_CHOICE_OPTIONS)
+with_choice = bundle("choice", _choice, *_CHOICE_OPTIONS)
+with_target_choice = bundle("choice", _choice, _TARGET_OPTION, *_CHOICE_OPTIONS)
+with_level = click.option(
+    "--level",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.9,
+    show_default=True,
+    help="Share of true values between low and high.",
+)
 with_overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 
 
@@ -117,7 +124,7 @@ def with_runner(default_workers: int | None = None) -> Callable[[Command], Comma
         return _runner_factory(scheduler, workers or (None if scheduler else default_workers))
 
     otherwise = f"default: {default_workers}" if default_workers else "default: threads, no cluster"
-    return _bundle(
+    return bundle(
         "start_runner",
         build,
         click.Option(["--scheduler"], metavar="ADDRESS", help="Run on this Dask cluster."),
@@ -140,6 +147,7 @@ def reporting(command: Callable[..., Report]) -> Command:
             facts, text = command(**arguments)
         except (InputError, OSError) as error:
             raise click.ClickException(str(error)) from error
-        click.echo(json.dumps(facts, allow_nan=False) if as_json else text)
+        if as_json or text:
+            click.echo(json.dumps(facts, allow_nan=False) if as_json else text)
 
     return report

@@ -1,6 +1,7 @@
 """A model on disk: immutable numbered versions of arrays and JSON, and a pointer written last."""
 
-from typing import Any
+import uuid
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import zarr
@@ -11,7 +12,14 @@ from streamproj.errors import InputError
 from streamproj.model.model import Model
 from streamproj.settings import Settings, checked_settings
 from streamproj.storage.arrays import StoredArray, create_array
-from streamproj.storage.locations import Location, is_taken, open_node, reading_metadata, staged
+from streamproj.storage.locations import (
+    Location,
+    is_taken,
+    open_node,
+    reading_metadata,
+    sole_writer,
+    staged,
+)
 
 FORMAT = 1
 _POINTER = "streamproj_model"
@@ -24,33 +32,54 @@ _converter.register_structure_hook(np.ndarray, lambda array, _: array)
 _converter.register_structure_hook(Settings, lambda values, _: checked_settings(values))
 
 
+class Pointer(NamedTuple):
+    versions: list[int]  # The complete ones. The last is current.
+    stamp: str  # New with each change.
+
+
 def is_model(location: Location) -> bool:
     return is_taken(location) and _POINTER in open_node(location).attrs
 
 
-def kept_versions(location: Location) -> list[int]:
-    """Return the numbers of the complete versions. The last is current."""
+def read_pointer(location: Location) -> Pointer:
     return _open(location)[1]
 
 
-def save_model(model: Model, location: Location, *, overwrite: bool = False) -> None:
-    """Add a version to the model at `location`. Only with `overwrite` replace another store."""
+def save_model(
+    model: Model, location: Location, *, overwrite: bool = False, follows: Pointer | None = None
+) -> None:
+    """Add a version to the model at `location`. Only with `overwrite` replace another store.
+
+    A model that was made from the version that `follows` points to may not bury a later one.
+    """
     try:
         adds_version = is_model(location)
     except InputError:
         adds_version = False  # `staged` decides whether whatever is there may go.
-    if adds_version:
-        _open(location)
-        root = open_node(location, "r+")
-        assert isinstance(root, zarr.Group)
-        _add_version(root, model, kept_versions(location))
-    else:
+    if not adds_version:
         with staged(location, overwrite=overwrite) as root:
             _add_version(root, model, [])
+        return
+    with sole_writer(location):
+        root, pointer = _open(location, "r+")
+        if follows not in (None, pointer):
+            raise InputError(f"{location} was changed meanwhile. Nothing was saved; try again.")
+        _add_version(root, model, pointer.versions)
+
+
+def roll_back(location: Location) -> list[int]:
+    """Make the version before the current one current, and return the versions that are left."""
+    _open(location)
+    with sole_writer(location):
+        root, (versions, _) = _open(location, "r+")
+        if len(versions) < 2:
+            raise InputError(f"{location} keeps no version before its current one.")
+        _point_to(root, versions[:-1])
+    return versions[:-1]
 
 
 def load_model(location: Location, version: int | None = None) -> Model:
-    root, kept = _open(location)
+    root, (kept, _) = _open(location)
     if version is not None and version not in kept:
         raise InputError(f"{location} has no version {version}; it keeps {kept}.")
     with reading_metadata(location):
@@ -63,14 +92,18 @@ def load_model(location: Location, version: int | None = None) -> Model:
         raise InputError(f"{location} is damaged: its description is incomplete.") from error
 
 
-def _open(location: Location) -> tuple[zarr.Group, list[int]]:
-    root = open_node(location)
+def _open(location: Location, mode: Literal["r", "r+"] = "r") -> tuple[zarr.Group, Pointer]:
+    root = open_node(location, mode)
     pointer: Any = root.attrs.get(_POINTER)
     if pointer is None or not isinstance(root, zarr.Group):
         raise InputError(f"{location} is not a streamproj model. Are the arguments in order?")
     if pointer["format"] > FORMAT:
         raise InputError(f"{location} was written by a newer streamproj. Upgrade to read it.")
-    return root, pointer["versions"]
+    return root, Pointer(pointer["versions"], pointer["stamp"])
+
+
+def _point_to(root: zarr.Group, versions: list[int]) -> None:
+    root.attrs[_POINTER] = {"format": FORMAT, "versions": versions, "stamp": uuid.uuid4().hex}
 
 
 def _add_version(root: zarr.Group, model: Model, earlier: list[int]) -> None:
@@ -80,7 +113,7 @@ def _add_version(root: zarr.Group, model: Model, earlier: list[int]) -> None:
     group = versions.create_group(str(number))
     group.attrs["model"] = _write_arrays(_converter.unstructure(model), group, ())
     kept = [*earlier, number][-_KEPT_VERSIONS:]
-    root.attrs[_POINTER] = {"format": FORMAT, "versions": kept}
+    _point_to(root, kept)
     for stale in set(present) - set(kept):
         del versions[str(stale)]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamproj.model.calibration import Calibration
+from streamproj.model.drift import Drift
 from streamproj.model.inputs import Inputs
 from streamproj.model.projection import Prepared
 from streamproj.network.extent import Extent
@@ -15,6 +16,7 @@ from streamproj.network.validation import solved
 
 Sums = tuple[NormalEquations, ...]  # One per member.
 Weights = tuple[np.ndarray, ...]  # Per member, of shape (features, targets).
+_NEVER_FORGOTTEN = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +28,9 @@ class Design:
     extent: Extent
     targets: TargetScaling
 
-    def sums(self, rows: Prepared, y: np.ndarray) -> Sums:
+    def sums(self, rows: Prepared, y: np.ndarray, row_weights: np.ndarray | None = None) -> Sums:
         inputs, targets = self.inputs.of(rows), self.targets.apply(y)
-        return tuple(member.bank.sums(inputs, targets) for member in self.members)
+        return tuple(member.bank.sums(inputs, targets, row_weights) for member in self.members)
 
     def solve(self, sums: Sums) -> Weights:
         return tuple(
@@ -98,6 +100,27 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
+class Recent:
+    """Sums over the latest store, in which a row's weight halves with each `half_life` rows."""
+
+    half_life: int
+    sums: tuple[NormalEquations, ...]
+
+    def topped_up(self, all_time: Sums, n_rows: int) -> Sums:
+        """Add the sums of all time: a little, and more where recent labels are fewer than usual.
+
+        So an idle plant, or a pause in the labels, never leaves the weights without evidence.
+        """
+        span = self.half_life / np.log(2)
+        usual = span * -np.expm1(-n_rows / span) / n_rows
+        present = self.sums[0].counts / np.maximum(all_time[0].counts, 1)
+        share = np.maximum(usual - present, _NEVER_FORGOTTEN * usual)
+        return tuple(
+            own.combine(old.scaled(share)) for own, old in zip(self.sums, all_time, strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Network:
     design: Design
     sums: tuple[NormalEquations, ...]
@@ -106,6 +129,8 @@ class Network:
     n_outside_lately: np.ndarray  # Per target, spikes in the latest unbroken run of spiky batches.
     held_out: HeldOut
     calibration: Calibration
+    drift: Drift
+    recent: Recent | None = None  # Only with forgetting.
 
     @property
     def n_spikes(self) -> int:

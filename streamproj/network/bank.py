@@ -53,10 +53,18 @@ class Bank:
         slopes[:, self._unused(inputs) :] += weights[n_units:-1]
         return slopes
 
-    def sums(self, inputs: np.ndarray, targets: np.ndarray) -> NormalEquations:
+    def sums(
+        self, inputs: np.ndarray, targets: np.ndarray, row_weights: np.ndarray | None = None
+    ) -> NormalEquations:
+        def part(run: np.ndarray) -> NormalEquations:
+            features, labels = self.features(inputs[run]), targets[run]
+            if row_weights is not None:
+                root = np.sqrt(row_weights[run, None])
+                features, labels = root * features, root * labels
+            return NormalEquations.of(features, labels)
+
         runs = np.array_split(np.arange(len(inputs)), len(inputs) // _ROWS_PER_PRODUCT + 1)
-        parts = (NormalEquations.of(self.features(inputs[run]), targets[run]) for run in runs)
-        return reduce(NormalEquations.combine, parts)
+        return reduce(NormalEquations.combine, map(part, runs))
 
     def prior_root(self) -> np.ndarray | None:
         """Return R such that ridge penalises |v|² for weights R v; None for plain weights.

@@ -36,6 +36,12 @@ class NormalEquations:
             gram += other.grams[theirs]
         return type(self)(grams, gram_of, self.products + other.products)
 
+    def scaled(self, factor: float | np.ndarray) -> Self:
+        """Multiply by one factor, or by one per target that is equal where they share F'F."""
+        by_target = np.broadcast_to(factor, self.gram_of.shape)
+        by_gram = by_target[np.unique(self.gram_of, return_index=True)[1], None, None]
+        return type(self)(self.grams * by_gram, self.gram_of, self.products * by_target[:, None])
+
     @property
     def counts(self) -> np.ndarray:
         """The number of labelled rows of each target."""

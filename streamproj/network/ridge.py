@@ -30,12 +30,12 @@ def ridge_weights(
             along = vectors.T @ (sums.products[target, :-1] - total * means)
             damped = np.maximum(values, 0)[:, None] + np.maximum(strengths[target], floor)
             weights[target, :-1] = vectors @ (along[:, None] / damped)
-            weights[target, -1] = total / max(gram[-1, -1], 1) - means @ weights[target, :-1]
+            weights[target, -1] = total / (gram[-1, -1] or 1) - means @ weights[target, :-1]
     return weights
 
 
 def _centred(gram: np.ndarray, root: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    means = gram[-1, :-1] / max(gram[-1, -1], 1)
+    means = gram[-1, :-1] / (gram[-1, -1] or 1)
     centred = gram[:-1, :-1] - gram[-1, -1] * np.outer(means, means)
     centred[np.diag_indices_from(centred)] += JITTER * gram.diagonal()[:-1]
     return (centred if root is None else root.T @ centred @ root), means

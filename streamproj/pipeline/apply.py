@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 
 from streamproj.errors import InputError
+from streamproj.files.export import is_table_path, write_table
 from streamproj.model.model import Model
 from streamproj.model.outputs import Output, Outputs, computed, prediction
+from streamproj.model.schema import Schema
 from streamproj.pipeline.runner import Runner
 from streamproj.pipeline.survey import check_rows_chosen
 from streamproj.rows import Rows
 from streamproj.sampling.moments import Moments
-from streamproj.storage.locations import Location
+from streamproj.storage.locations import Location, staged_path
 from streamproj.storage.table import GROUP, TIME
 from streamproj.storage.view import View
 from streamproj.storage.writer import write_store
@@ -36,7 +38,26 @@ def write_outputs(
             yield batch
         check_rows_chosen(n_rows, view)
 
-    return write_store(location, batches(), attributes, overwrite=overwrite)
+    if not is_table_path(location):
+        return write_store(location, batches(), attributes, overwrite=overwrite)
+    with staged_path(location, overwrite=overwrite, is_file=True) as path:
+        return write_table(path, map(partial(_as_columns, model.schema), batches()))
+
+
+def _as_columns(schema: Schema, batch: Outputs) -> Outputs:
+    """Put the times first, name the novel channel, and give each target a column of its own."""
+    columns = {key: batch[key] for key in (TIME, GROUP, "row") if key in batch}
+    for key, values in batch.items():
+        if key == "novelty_channel":
+            columns[key] = np.array(schema.input_labels, object)[values]
+        elif values.ndim == 1:
+            columns[key] = values
+        elif key == "coordinates":
+            columns |= {f"coordinate_{i}": column for i, column in enumerate(values.T)}
+        else:
+            pairs = zip(schema.targets, values.T, strict=True)
+            columns |= {f"{key}_{target.label}": column for target, column in pairs}
+    return columns
 
 
 def _with_context(output: Output, model: Model, with_index: bool, rows: Rows) -> Outputs:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamproj.model.calibration import Calibration
+from streamproj.model.drift import Drift
 from streamproj.model.network import HeldOut, Network, Sums
 from streamproj.model.projection import Prepared
 from streamproj.network.bank import Bank
@@ -42,7 +43,8 @@ def solve(learnt: Learnt, seen_sums: Sums, report_sums: Sums, n_labels: np.ndarr
     squares = (mean_squares(e) * design.targets.scale**2 for e in (errors, *baseline_errors))
     held_out = HeldOut(cross_validated, np.isfinite(errors).sum(axis=0), *squares)
     sums = combine(seen_sums, report_sums)
-    return Network(design, sums, design.solve(sums), n_labels, 0 * n_labels, held_out, calibration)
+    weights, drift = design.solve(sums), Drift.none(len(n_labels))
+    return Network(design, sums, weights, n_labels, 0 * n_labels, held_out, calibration, drift)
 
 
 def _neighbors(tiles: list[Prepared]) -> np.ndarray:

@@ -53,7 +53,8 @@ class StoredArray:
         sizes = self.array.shards or self.array.chunks
         spans = (self.rows, *map(range, self.array.shape[1:]))
         grid = [
-            range(s.start // size, -(-s.stop // size)) for s, size in zip(spans, sizes, strict=True)
+            range(s.start // size, -(-s.stop // size) if s else 0)
+            for s, size in zip(spans, sizes, strict=True)
         ]
         return {
             self.array.metadata.encode_chunk_key(at): tuple(
@@ -67,16 +68,17 @@ class StoredArray:
 
     def _check_present(self) -> None:
         # Zarr reads whatever is absent as fill values, even a whole store.
-        if not self._exists("zarr.json" if self.array.metadata.zarr_format == 3 else ".zarray"):
+        absent = [key for key in self._chunks() if not self._exists(key)] if self.complete else []
+        metadata = "zarr.json" if self.array.metadata.zarr_format == 3 else ".zarray"
+        if (absent or not self.complete) and not self._exists(metadata):
             raise InputError(
                 f"{self.name} cannot be found from this process. It was removed, or the workers "
                 "do not share this path."
             )
-        for key in self._chunks() if self.complete else ():
-            if not self._exists(key):
-                raise InputError(
-                    f"The chunk {self.name}/{key} is missing. Restore it from a backup."
-                )
+        if absent:
+            raise InputError(
+                f"The chunk {self.name}/{absent[0]} is missing. Restore it from a backup."
+            )
 
     def _name_corrupt_chunk(self) -> None:
         for key, part in self._chunks().items():

@@ -19,6 +19,7 @@ COMPARISONS = {
     ">": operator.gt,
     "=": operator.eq,
 }
+_OPPOSITES = {"<": ">=", "<=": ">"}
 
 
 class Pick(NamedTuple):
@@ -38,6 +39,14 @@ class Condition(NamedTuple):
     column: Pick
     comparison: str
     value: Any
+    text: str  # As --where would give it.
+
+    @property
+    def limits_time(self) -> bool:
+        return self.column.array == TIME and self.comparison in _OPPOSITES
+
+    def negated(self) -> "Condition":
+        return self._replace(comparison=_OPPOSITES[self.comparison])
 
     def holds(self, pieces: dict[str, np.ndarray]) -> np.ndarray:
         values = self.column.read(pieces)[:, 0]

@@ -77,7 +77,8 @@ class Choice:
         for limit, comparison in ((self.start, ">="), (self.stop, "<")):
             limits.append(None if limit is None else _whole_number(limit))
             if limit is not None and limits[-1] is None:
-                conditions.append(Condition(_only(TIME), comparison, _time(limit, table)))
+                text = f"{TIME}{comparison}{limit}"
+                conditions.append(Condition(_only(TIME), comparison, _time(limit, table), text))
             elif abs(limits[-1] or 0) > table.n_rows and TIME in table.arrays:
                 raise InputError(
                     f"{table.name} has no row {limit}. "
@@ -115,12 +116,12 @@ def _condition(text: str, table: Table, finder: ColumnFinder) -> Condition:
     name, comparison, value = (part.strip().strip("'\"") for part in match.groups())
     key = _folded(name)
     if key == TIME and not finder.named(name):
-        return Condition(_only(TIME), comparison, _time(value, table))
+        return Condition(_only(TIME), comparison, _time(value, table), text)
     if key == GROUP and GROUP in table.arrays and not finder.named(name):
         is_text = table.arrays[GROUP].dtype.kind not in "biuf"
-        return Condition(_only(GROUP), comparison, value if is_text else _number(value, text))
+        return Condition(_only(GROUP), comparison, value if is_text else _number(value, text), text)
     column = finder.find(name)
-    return Condition(_only(column.array, column.position), comparison, _number(value, text))
+    return Condition(_only(column.array, column.position), comparison, _number(value, text), text)
 
 
 def _number(value: str, context: str) -> float:

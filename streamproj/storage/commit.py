@@ -19,6 +19,8 @@ class Commit:
     rows: int
     label_position: int = 0  # Entries of the late-label log that `y` reflects.
     offsets: dict[str, int] = field(default_factory=dict)  # How far each source was read.
+    journal: int = 0  # Counts the journals written. The last holds what is in no row yet.
+    scored_rows: int | None = None  # How far live predictions were delivered.
 
 
 def write_commit(group: zarr.Group, commit: Commit | None) -> None:

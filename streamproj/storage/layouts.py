@@ -10,10 +10,10 @@ import zarr
 from streamproj.errors import InputError
 from streamproj.storage.arrays import StoredArray
 from streamproj.storage.commit import read_commit
+from streamproj.storage.label_log import LabelsAsOf
 from streamproj.storage.locations import Location, open_node, reading_metadata
 from streamproj.storage.table import GROUP, TIME, Table
 
-TIME_ATTRIBUTES = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _DATED = re.compile(r"\s*((nano|micro|milli)?second|minute|hour|day)s? since \d{4}-", re.IGNORECASE)
 _CF_ATTRIBUTES = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
 
@@ -29,6 +29,8 @@ def open_table(location: Location) -> Table:
 
     with reading_metadata(location):
         commit = read_commit(node, location)
+        if commit and not commit.rows:
+            raise InputError(f"{name} has no rows yet.")
         members = {key: array for key, array in sorted(node.arrays()) if array.ndim}
     label_array = None
     if "X" in members and (members["X"].ndim > 1 or set(members) <= {"X", "y", TIME, GROUP}):
@@ -46,6 +48,8 @@ def open_table(location: Location) -> Table:
     with reading_metadata(location):
         names = {key: _names(key, array, members) for key, array in chosen.items()}
         arrays = _stored(chosen, paths, complete=commit is not None)
+    if commit and label_array:
+        arrays["y"] = LabelsAsOf(**vars(arrays["y"]), position=commit.label_position)
     return Table.of(name, arrays, channels, label_array, names, commit)
 
 

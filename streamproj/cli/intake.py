@@ -1,0 +1,180 @@
+"""The commands that bring rows into a store."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamproj.cli.intake_options import (
+    Duration,
+    with_alignment,
+    with_reading,
+    with_stream_alignment,
+    with_stream_reading,
+)
+from streamproj.cli.options import Report, reporting, with_level, with_overwrite
+from streamproj.errors import InputError
+from streamproj.files.options import Reading
+
+if TYPE_CHECKING:
+    from streamproj.ingest.options import Alignment
+
+_with_targets = click.option(
+    "--target", "targets", multiple=True, metavar="NAME", help="A column or sensor to store as y."
+)
+_with_exclude = click.option("--exclude", multiple=True, metavar="A,B", help="Leave these out.")
+_with_add_sensors = click.option(
+    "--add-sensors", is_flag=True, help="Add any new sensor to the store, missing in earlier rows."
+)
+
+
+@click.command("import")
+@reporting
+@_with_targets
+@click.option("--columns", multiple=True, metavar="A,B", help="Take only these channels.")
+@_with_exclude
+@with_reading
+@with_alignment
+@click.option("--labels", metavar="FILE", help="A table of laboratory values to join by time.")
+@click.option("--append", is_flag=True, help="Add to the store, leaving out times that it has.")
+@_with_add_sensors
+@with_overwrite
+@click.argument("files", nargs=-1, metavar="FILE...")
+@click.argument("store")
+def import_(
+    reading: Reading,
+    targets: tuple[str, ...],
+    columns: tuple[str, ...],
+    exclude: tuple[str, ...],
+    add_sensors: bool,
+    **job: Any,
+) -> Report:
+    """Read tables or historian exports, in order, into the Zarr store STORE."""
+    from streamproj.ingest.importer import Import, import_files
+    from streamproj.ingest.options import Fields
+
+    if not job["files"] and not (job["labels"] and job["append"]):
+        raise InputError("Name the files to read, and then the store to write.")
+    fields = Fields(reading, targets, columns, exclude, adds_sensors=add_sensors)
+    facts, lines = import_files(Import(fields=fields, **job))
+    beside = [key for key in ("time", "group") if facts[f"has_{key}"]] + facts["targets"][:8]
+    lines.append(
+        f"Wrote {facts['rows']:,} rows of {facts['channels']:,} channels to {job['store']}"
+        + (f", with {', '.join(beside)}." if beside else ".")
+    )
+    return facts, "\n".join(lines + _counted(facts))
+
+
+@click.command()
+@reporting
+@_with_targets
+@click.option("--columns", multiple=True, metavar="A,B", help="Sensors to expect, or to add.")
+@_with_exclude
+@_with_add_sensors
+@click.option("--map", "maps", multiple=True, metavar="NAME=A.B", help="Name a nested field.")
+@with_stream_reading
+@with_stream_alignment
+@click.option("--model", metavar="MODEL", help="Emit this model's prediction for each row.")
+@click.option("--emit", metavar="URL", help="An MQTT or Kafka topic for the predictions.")
+@with_level
+@click.option(
+    "--ca-file", type=click.Path(exists=True), help="Authority of the broker's certificate."
+)
+@click.option("--cert-file", type=click.Path(exists=True), help="This client's certificate.")
+@click.option("--key-file", type=click.Path(exists=True), help="This client's key.")
+@click.option(
+    "--flush-rows",
+    type=click.IntRange(1, 1_000_000),
+    default=10_000,
+    show_default=True,
+    help="Commit after this many messages.",
+)
+@click.option(
+    "--flush-every", type=Duration(), default="500ms", show_default=True, help="Or after this long."
+)
+@click.option("--stop-when-idle", type=Duration(), help="End once no message came for this long.")
+@click.option("--rejects", metavar="FILE", help="[default: STORE.rejects.jsonl]")
+@click.option(
+    "--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics, on loopback by default."
+)
+@click.argument("source")
+@click.argument("store")
+def ingest(
+    reading: Reading,
+    alignment: "Alignment",
+    targets: tuple[str, ...],
+    columns: tuple[str, ...],
+    exclude: tuple[str, ...],
+    add_sensors: bool,
+    maps: tuple[str, ...],
+    ca_file: str | None,
+    cert_file: str | None,
+    key_file: str | None,
+    **rest: Any,
+) -> Report:
+    """Append messages from SOURCE (-, mqtt://HOST/TOPIC or kafka://HOST/TOPIC) to STORE."""
+    from streamproj.ingest.options import Fields
+    from streamproj.ingest.stream import Stream, ingest
+    from streamproj.ingest.transport import Connection
+
+    if faulty := [pair for pair in maps if not all(pair.partition("="))]:
+        raise InputError(f"--map takes NAME=PATH, such as load=motor.load, not {faulty[0]!r}.")
+    if not rest["flush_every"]:
+        raise InputError("--flush-every must be longer than zero.")
+    renames = {path: name for name, _, path in (pair.partition("=") for pair in maps)}
+    fields = Fields(reading, targets, _split(columns), _split(exclude), renames, add_sensors)
+    connection = Connection(ca_file, cert_file, key_file)
+    with _as_a_service() as should_stop:
+        stream = Stream(fields=fields, alignment=alignment, connection=connection, **rest)
+        facts = ingest(stream, should_stop)
+    lines = [
+        f"Stored {facts['rows']:,} rows from {facts['messages']:,} messages.",
+        *_counted(facts),
+    ]
+    lines += [f"{n:,} {what} wait in the journal." for what, n in facts["waiting"].items() if n]
+    if stream.model and not stream.emit:  # Standard output has the predictions.
+        click.echo("\n".join(lines), err=True)
+        return facts, ""
+    return facts, "\n".join(lines)
+
+
+def _split(words: tuple[str, ...]) -> list[str]:
+    return [name.strip() for word in words for name in word.split(",") if name.strip()]
+
+
+def _counted(facts: dict[str, Any]) -> list[str]:
+    wordings = {
+        "overlap": "rows were left out, as the store had their times.",
+        "duplicates": "messages were left out as redeliveries.",
+        "labels": "labels were attached to rows by time.",
+        "labels_unmatched": "labels had no row within the tolerance.",
+        "labels_replaced": "labels gave way to a later one for the same row.",
+        "rejects": f"messages were rejected, in whole or in part: see {facts.get('rejects_file')}.",
+    }
+    return [f"{facts[key]:,} {wording}" for key, wording in wordings.items() if facts.get(key)]
+
+
+@contextmanager
+def _as_a_service() -> Iterator[Callable[[], bool]]:
+    """Log to standard error, and yield a test for whether a signal has asked for a clean stop."""
+    stop, logger = threading.Event(), logging.getLogger("streamproj")
+    handler = logging.StreamHandler(sys.stderr)
+
+    def ask_to_stop(number: int, _: object) -> None:
+        stop.set()
+        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+
+    earlier = {n: signal.signal(n, ask_to_stop) for n in (signal.SIGINT, signal.SIGTERM)}
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield stop.is_set
+    finally:
+        logger.removeHandler(handler)
+        for number, action in earlier.items():
+            signal.signal(number, action)

@@ -1,0 +1,70 @@
+"""Options that say how files and messages are to be read."""
+
+from typing import Any
+
+import click
+
+from streamproj.cli.options import bundle
+from streamproj.errors import InputError
+from streamproj.files.options import DATE_ORDERS, Reading
+
+
+class Duration(click.ParamType):
+    name = "duration"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> int:
+        from streamproj.files.times import parse_duration
+
+        try:
+            return parse_duration(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _reading(**values: Any) -> Reading:
+    if values["timezone"] != "UTC":
+        from streamproj.files.times import check_timezone
+
+        check_timezone(values["timezone"])
+    return Reading(**values)
+
+
+def _alignment(**values: Any) -> Any:
+    from streamproj.ingest.options import Alignment
+
+    return Alignment(**values)
+
+
+def _option(flag: str, text: str, metavar: str | None = None, **more: Any) -> click.Option:
+    return click.Option([flag], help=text, metavar=metavar, **more)
+
+
+_STREAM_READING = (
+    _option("--time", "The column of times; twice for a date and a time.", "NAME", multiple=True),
+    _option("--group", "The column that names each row's machine or run.", "NAME"),
+    _option("--missing", "A value that marks a gap, such as -200.", "VALUE", multiple=True),
+    _option("--timezone", "Of times that name none.", "ZONE", default="UTC", show_default=True),
+    _option("--date-order", "Of dates like 01/02/2026.", type=click.Choice(DATE_ORDERS, False)),
+    _option("--delimiter", "Between the cells of a line.", "TEXT"),
+    _option("--decimal", "The decimal mark.", type=click.Choice([".", ","])),
+)
+_FILE_READING = (
+    _option("--encoding", "Of a text file.", "NAME"),
+    _option("--sheet", "Of a workbook.", "NAME"),
+    _option("--header/--no-header", "Whether a line names the columns.", default=None),
+)
+_GRID = (
+    _option("--every", "Align readings to rows this far apart, such as 1s.", type=Duration()),
+    _option("--hold", "How long a reading fills rows.  [default: 60 rows]", type=Duration()),
+    _option(
+        "--tolerance", "How far a label may lie from its row.  [default: one step]", type=Duration()
+    ),
+)
+_LATENESS = _option(
+    "--lateness", "How long a row waits for readings.  [default: 5s, or one step]", type=Duration()
+)
+
+with_stream_reading = bundle("reading", _reading, *_STREAM_READING)
+with_reading = bundle("reading", _reading, *_STREAM_READING, *_FILE_READING)
+with_alignment = bundle("alignment", _alignment, *_GRID)
+with_stream_alignment = bundle("alignment", _alignment, *_GRID, _LATENESS)

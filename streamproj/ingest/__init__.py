@@ -1,0 +1,1 @@
+"""Getting rows into a store: from files, and from streams of messages."""

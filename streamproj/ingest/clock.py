@@ -1,0 +1,42 @@
+"""How far a stream has got in its own time, which one wrong timestamp must not decide."""
+
+import numpy as np
+
+from streamproj.ingest.options import SECOND
+from streamproj.storage.time_index import NEVER
+
+_PUNCTUAL = 5 * SECOND
+LONGEST_LEAP_DAYS = 30
+
+
+class Clock:
+    def __init__(self, now: int = NEVER) -> None:
+        self.now = self._previous = now
+        self._last_punctual = 0
+
+    def advance(self, times: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+        """Return the stream's time as each message comes.
+
+        It takes two messages in a row to move it, or one that agrees with this machine's clock.
+        While any do agree, a device whose clock is fast cannot make all the others late.
+        """
+        is_punctual = np.abs(times - arrivals) <= _PUNCTUAL
+        agreed = np.where(is_punctual, times, np.minimum(times, [self._previous, *times[:-1]]))
+        last_punctual = np.maximum.accumulate(np.where(is_punctual, arrivals, self._last_punctual))
+        is_live = arrivals - last_punctual <= 2 * _PUNCTUAL
+        agreed = np.where(is_live, np.minimum(agreed, arrivals), agreed)
+        clock = np.maximum.accumulate(np.maximum(agreed, self.now))
+        self.now, self._previous = int(clock[-1]), int(times[-1])
+        self._last_punctual = int(last_punctual[-1])
+        return clock
+
+    def after(self, silence: int) -> int:
+        """Return the stream's time once no message has come for so long."""
+        return (self._previous if self.now == NEVER else self.now) + silence
+
+
+def horizon(times: np.ndarray, known: int) -> int:
+    """Return the latest believable time: one that no long leap parts from a `known` one."""
+    ahead = np.append(known, np.sort(times[times > known]))
+    leaps = np.flatnonzero(np.diff(ahead) > LONGEST_LEAP_DAYS * 86_400 * SECOND)
+    return int(ahead[leaps[0] if len(leaps) else -1])

@@ -1,0 +1,171 @@
+"""Where each column or tag of the imported files goes in the store."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamproj.errors import InputError
+from streamproj.files.reader import Batch, FileTable
+from streamproj.ingest.labels import Labels
+from streamproj.ingest.options import Fields
+from streamproj.ingest.sensors import MOST_SENSORS, store_targets
+from streamproj.storage.appender import Appender
+from streamproj.storage.choice import ColumnFinder, listing
+from streamproj.storage.table import Column, Table
+
+
+class FileColumns:
+    """Numbers the channels from 0 up, and the targets from -1 down."""
+
+    LEFT_OUT = -(1 << 30)
+
+    def __init__(
+        self,
+        store: Appender,
+        fields: Fields,
+        lab: FileTable | None,
+        lab_path: str | None,
+        *,
+        is_aligned: bool,
+    ) -> None:
+        self._store, self._fields = store, fields
+        self._is_aligned = is_aligned  # Then each file may bring sensors of its own.
+        self._is_closed = bool(store.rows) and not fields.adds_sensors
+        self.names = store.names("X")  # Empty while the channels have none.
+        self._width = store.arrays["X"].row_shape[0] if store.rows else 0
+        self.targets = store.names("y")
+        self.notes: dict[str, list[str]] = {}
+        self._unfound = list(fields.targets)
+        if lab and lab_path:
+            table = _as_table(lab_path, lab.names, lab.width)
+            if lab.is_long or lab.names is None:
+                raise InputError(f"{lab_path} needs a header, with a column for each target.")
+            named = filter(None, map(ColumnFinder(table).named, fields.targets or self.targets))
+            chosen = list(named) or table.columns
+            self._lab_targets = np.full(lab.width, -1)
+            self._lab_targets[[column.number for column in chosen]] = self._add_targets(chosen)
+
+    @property
+    def channels(self) -> Sequence[str]:
+        return self.names or [str(number) for number in range(self._width)]
+
+    def place(self, path: str, file: FileTable) -> np.ndarray:
+        """Return the number of each of the file's columns."""
+        table, fields = _as_table(path, file.names, file.width), self._fields
+        finder, placed = ColumnFinder(table), np.full(file.width, self.LEFT_OUT)
+        known = filter(None, (_target_in(table, name) for name in self.targets))
+        marked = () if fields.targets else (table.columns[number] for number in file.targets)
+        targets = list(dict.fromkeys([*known, *finder.find_all(self._unfound), *marked]))
+        self._unfound = []
+        placed[[column.number for column in targets]] = -1 - self._add_targets(targets)
+        unwanted = {*targets, *finder.find_all(fields.exclude)}
+        inputs = [c for c in finder.find_all(fields.columns) or table.columns if c not in unwanted]
+        if not inputs and not self._fields.targets:
+            raise InputError(f"No column of {path} is left to use as a channel.")
+        placed[[column.number for column in inputs]] = self._channel_numbers(path, inputs)
+        return placed
+
+    def spread(self, values: np.ndarray, placed: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `X` and `y`, with NaN in the columns that the file lacks."""
+        arrays = {}
+        for key, width, numbers in (
+            ("X", len(self.channels), placed),
+            ("y", len(self.targets), np.where(placed == self.LEFT_OUT, -1, -1 - placed)),
+        ):
+            if len(own := np.flatnonzero(numbers >= 0)):
+                source = np.zeros(width, np.int64)
+                source[numbers[own]] = own
+                arrays[key] = values.take(source, axis=1)
+                arrays[key][:, np.setdiff1d(range(width), numbers)] = np.nan
+        if "X" not in arrays:
+            raise InputError("A file with targets alone is joined by time: give it as --labels.")
+        return arrays
+
+    def of_tags(self, path: str, tags: Any) -> np.ndarray:
+        """Return the number of each reading's tag, in shape (readings, 1)."""
+        import pandas as pd
+
+        tag_of, distinct = pd.factorize(np.asarray(tags, object))
+        fields, numbers = self._fields, np.full(len(distinct), self.LEFT_OUT)
+        wanted, unwanted = _folded(fields.columns), _folded(fields.exclude)
+        self.targets = store_targets(self._store, [*self.targets, *self._unfound])
+        targets = {name.casefold(): number for number, name in enumerate(self.targets)}
+        channels = {name: number for number, name in enumerate(self.channels)}
+        for i, tag in enumerate(distinct):
+            if (key := tag.casefold()) in targets:
+                numbers[i] = -1 - targets[key]
+                self._unfound = [name for name in self._unfound if name.casefold() != key]
+            elif key not in unwanted and (key in wanted or not wanted):
+                numbers[i] = channels[tag] if tag in channels else self._add_channel(path, tag)
+            if len(self.names) > MOST_SENSORS:
+                raise InputError(f"{path} has more than {MOST_SENSORS:,} tags, which is the limit.")
+        return numbers[tag_of, None]
+
+    def lab_labels(self, batch: Batch) -> Labels:
+        assert batch.time is not None
+        return Labels.of(batch.time.view(np.int64), self._lab_targets, batch.values, batch.group)
+
+    def check_found(self) -> None:
+        if self._unfound:
+            raise InputError(f"The files have no tag or column {self._unfound[0]!r}.")
+
+    def _add_targets(self, columns: Sequence[Column]) -> np.ndarray:
+        names = [column.label for column in columns]
+        self._unfound = [word for word in self._unfound if word.casefold() not in _folded(names)]
+        asked = {name.casefold(): name for name in [*self.targets, *names]}
+        self.targets = store_targets(self._store, [*asked.values()])
+        numbers = {name.casefold(): number for number, name in enumerate(self.targets)}
+        return np.array([numbers[name.casefold()] for name in names], np.int64)
+
+    def _channel_numbers(self, path: str, inputs: list[Column]) -> list[int]:
+        names = [column.name for column in inputs if column.name is not None]
+        if not self.channels:
+            self.names, self._width = names, len(inputs)
+        if names == self.names or not (names and self.names):
+            if len(inputs) != len(self.channels):
+                raise InputError(
+                    f"{path} has {len(inputs)} channels, but the rows before it have "
+                    f"{len(self.channels)}, and there are no names to match them by."
+                )
+            return list(range(len(inputs)))
+        table = _as_table(self._store.name, self.names, len(self.names))
+        found = list(map(ColumnFinder(table).named, names))
+        if len(known := [column for column in found if column]) > len({*known}):
+            raise InputError(
+                f"{path} has two columns of one name, and differs from the rows before."
+            )
+        if not known and not self._fields.adds_sensors and not self._is_aligned:
+            raise InputError(f"{path} shares no column with the rows before it.")
+        if (
+            absent := sorted({*table.columns} - {*known}, key=lambda c: c.number)
+        ) and not self._is_aligned:
+            self.notes[path] = [f"Not in this file, so missing: {listing(absent)}."]
+        pairs = zip(found, names, strict=True)
+        return [
+            column.number if column else self._add_channel(path, name) for column, name in pairs
+        ]
+
+    def _add_channel(self, path: str, name: str) -> int:
+        if self._is_closed:
+            raise InputError(
+                f"{self._store.name} has no channel {name!r}, which {path} brings. "
+                "Give --add-sensors to add it, or --exclude it."
+            )
+        self.names = list(self.channels) if not self.names else self.names
+        self.names.append(name)
+        return len(self.names) - 1
+
+
+def _as_table(name: str, names: list[str] | None, width: int) -> Table:
+    return Table.of(name, {"X": np.empty((0, width))}, ["X"], None, {"X": names})
+
+
+def _target_in(table: Table, name: str) -> Column | None:
+    """A target of a file without a header is known by its number there."""
+    by_label = (column for column in table.columns if column.label == name)
+    return next(by_label, None) or ColumnFinder(table).named(name)
+
+
+def _folded(words: Sequence[str]) -> set[str]:
+    return {part.strip().casefold() for word in words for part in (word, *word.split(","))}

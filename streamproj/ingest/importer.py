@@ -1,0 +1,188 @@
+"""Files into a store: tables row by row, historian exports through the aligner, labels by time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streamproj.errors import InputError
+from streamproj.files.reader import FileTable, read_file
+from streamproj.ingest.aligner import READING, Aligner, readings_of
+from streamproj.ingest.file_columns import FileColumns
+from streamproj.ingest.labels import Labels, as_stored_groups, tolerance_for
+from streamproj.ingest.options import Alignment, Fields
+from streamproj.ingest.overlap import stored_copies
+from streamproj.ingest.sorting import in_order
+from streamproj.storage.appender import Appender, appending, creating
+from streamproj.storage.locations import check_output, is_taken, scratch_beside
+from streamproj.storage.table import GROUP, TIME
+from streamproj.storage.time_index import NEVER
+
+_CHUNK_BYTES = 4 << 20
+_LEAST_FILLED = 0.2
+
+
+@dataclass(frozen=True)
+class Import:
+    files: Sequence[str]
+    store: str
+    fields: Fields = field(default_factory=Fields)
+    alignment: Alignment = field(default_factory=Alignment)
+    labels: str | None = None
+    append: bool = False
+    overwrite: bool = False
+
+
+def import_files(job: Import) -> tuple[dict[str, Any], list[str]]:
+    """Store all of the files or nothing. Return what was counted, and lines on each file."""
+    if job.append and job.overwrite:
+        raise InputError("Give --append or --overwrite, not both.")
+    if job.append and is_taken(job.store):
+        opened = appending(job.store, _CHUNK_BYTES)
+    else:
+        check_output(job.store, *job.files, *filter(None, [job.labels]), overwrite=job.overwrite)
+        opened = creating(job.store, _CHUNK_BYTES, overwrite=job.overwrite)
+    with opened as store:
+        importer = _Importer(job, store)
+        importer.run()
+        store.commit(importer.journal or None)
+        facts = {
+            **importer.counts,
+            "store_rows": store.rows,
+            "channels": store.arrays["X"].row_shape[0],
+            "columns": store.names("X") or None,
+            "targets": importer.columns.targets,
+            "has_time": TIME in store.arrays,
+            "has_group": GROUP in store.arrays,
+            "files": importer.understood,
+        }
+    return facts, importer.lines
+
+
+class _Importer:
+    def __init__(self, job: Import, store: Appender) -> None:
+        self._job, self._store = job, store
+        self._lab = read_file(job.labels, job.fields.reading) if job.labels else None
+        self.columns = FileColumns(
+            store, job.fields, self._lab, job.labels, is_aligned=bool(job.alignment.every)
+        )
+        self.counts = Counter(rows=0, overlap=0, labels=0, labels_unmatched=0, labels_replaced=0)
+        self.understood: list[dict[str, Any]] = []
+        self.lines: list[str] = []
+        self.journal = store.read_journal()
+        self._labels = [Labels.none()]
+
+    def run(self) -> None:
+        job, store = self._job, self._store
+        with scratch_beside(job.store) as scratch:
+            self._align(in_order(self._readings(), scratch / "readings"))
+        self.columns.check_found()
+        if not store.rows:
+            raise InputError(f"There are no rows in {', '.join(job.files) or job.store}.")
+        if self._lab and job.labels:
+            self._require_times(job.labels, self._lab)
+            self._labels += map(self.columns.lab_labels, self._lab.batches())
+            self._report(job.labels, self._lab)
+        if labels := Labels.followed_by(*self._labels):
+            self._attach(labels)
+
+    def _readings(self) -> Iterator[np.ndarray]:
+        """Store the files that have a row per time, and yield the readings of the others."""
+        for path in self._job.files:
+            table = read_file(path, self._job.fields.reading)
+            if table.is_long or self._job.alignment.every:
+                self._require_times(path, table)
+                yield from self._split(path, table)
+            else:
+                self._store_table(path, table)
+            self._report(path, table)
+
+    def _store_table(self, path: str, table: FileTable) -> None:
+        placed, before = self.columns.place(path, table), self._store.rows
+        if before and table.has_time != (TIME in self._store.arrays):
+            has = "has times, but the rows before it have none"
+            lacks = "has no times, but the rows before it do. Name its column with --time"
+            raise InputError(f"{path} {has if table.has_time else lacks}.")
+        for batch in table.batches():
+            rows = self.columns.spread(batch.values, placed)
+            if batch.time is not None:
+                rows[TIME] = batch.time.view(np.int64)
+            if batch.group is not None:
+                rows[GROUP] = as_stored_groups(batch.group, self._store)
+            self._append(rows, before)
+
+    def _split(self, path: str, table: FileTable) -> Iterator[np.ndarray]:
+        placed = None if table.is_long else self.columns.place(path, table)
+        for batch in table.batches():
+            time = batch.time.view(np.int64)  # type: ignore[union-attr]
+            if batch.group is not None:
+                raise InputError("Aligned readings cannot take --group. Give each group a store.")
+            if (time == NEVER).any():
+                raise InputError(f"{path} has readings without a time, which cannot be aligned.")
+            columns = self.columns.of_tags(path, batch.tag) if placed is None else placed[None]
+            columns = np.broadcast_to(columns, batch.values.shape)
+            is_wanted = columns != self.columns.LEFT_OUT
+            targets = np.where(is_wanted, -1 - columns, -1)
+            self._labels.append(Labels.of(time, targets, batch.values, None))
+            row, at = np.nonzero((columns >= 0) & (table.is_long | ~np.isnan(batch.values)))
+            yield readings_of(time[row], columns[row, at], batch.values[row, at])
+
+    def _align(self, windows: Iterator[tuple[int, np.ndarray]]) -> None:
+        aligner, before = Aligner(self._job.alignment), self._store.rows
+        held, n_values, n_rows = self.journal.get("held", np.empty(0, READING)), 0, 0
+        for until, readings in (window for window in windows if len(window[1])):
+            aligner.add(np.concatenate([held[held["time"] <= until], readings]))
+            held = held[held["time"] > until]
+            for time, X in aligner.close(until, max(len(self.columns.channels), 1)):
+                self._append({TIME: time, "X": X}, before)
+                n_values, n_rows = n_values + np.isfinite(X).sum(), n_rows + len(X)
+        width = len(self.columns.channels)
+        least = max(_LEAST_FILLED * width, min(1.05, width))
+        if not self._job.alignment.every and n_values < least * n_rows:
+            raise InputError(
+                "The tags seldom share a time, so rows would be nearly empty. "
+                "Give a grid to align them on, such as --every 1min."
+            )
+        if self._job.alignment.every and n_rows:  # The next export goes on from these readings.
+            self.journal["held"] = aligner.readings
+
+    def _append(self, rows: dict[str, np.ndarray], before: int) -> None:
+        store, targets = self._store, self.columns.targets
+        if self._job.append and TIME in rows and TIME in store.arrays and len(rows[TIME]):
+            copies = stored_copies(store, rows, before, by_time_alone=True)
+            if "y" in rows:  # An export may bring the labels that the last one lacked.
+                row, target = np.nonzero(~np.isnan(rows["y"]) & (copies >= 0)[:, None])
+                store.require_targets(targets)
+                store.set_labels(copies[row], target, rows["y"][row, target])
+            rows = {key: part[copies < 0] for key, part in rows.items()}
+            self.counts["overlap"] += int((copies >= 0).sum())
+        store.append(rows, {"X": self.columns.names, "y": targets})
+        self.counts["rows"] += len(rows["X"])
+
+    def _attach(self, labels: Labels) -> None:
+        store, alignment = self._store, self._job.alignment
+        if TIME not in store.arrays:
+            raise InputError(f"{store.name} has no times for labels to be joined by.")
+        store.require_targets(self.columns.targets)
+        placed = replace(labels, time=Aligner(alignment).row_time(labels.time))
+        rows = placed.attach(store, tolerance_for(store, alignment))
+        if not (found := rows >= 0).any():
+            first, last = np.sort(labels.time)[[0, -1]].astype("M8[ns]").astype("M8[s]")
+            raise InputError(
+                f"No label, from {first} to {last} UTC, lies near a row. "
+                "Check --tolerance and --timezone."
+            )
+        n_places = len(np.unique(np.column_stack([rows, labels.target])[found], axis=0))
+        self.counts["labels"], self.counts["labels_unmatched"] = n_places, int((~found).sum())
+        self.counts["labels_replaced"] = int(found.sum()) - n_places
+
+    def _require_times(self, path: str, table: FileTable) -> None:
+        if not table.has_time:
+            raise InputError(f"{path} has no times to go by. Name their column with --time.")
+
+    def _report(self, path: str, table: FileTable) -> None:
+        self.understood.append({"file": path, **table.understood()})
+        notes = [*table.summary(), *self.columns.notes.pop(path, [])]
+        self.lines += [f"{path}:", *(f"  {line}" for line in notes)]

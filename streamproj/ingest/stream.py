@@ -1,0 +1,149 @@
+"""The ingest loop: take messages, store them, commit, acknowledge, score."""
+
+import errno
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamproj.errors import InputError
+from streamproj.ingest.documents import json_fields
+from streamproj.ingest.endpoints import STANDARD, open_sink, open_source
+from streamproj.ingest.intake import Intake
+from streamproj.ingest.options import SECOND, Alignment, Fields
+from streamproj.ingest.rejects import Rejects
+from streamproj.ingest.transport import Connection, Source
+from streamproj.storage.appender import Appender, appending
+from streamproj.storage.locations import beside, is_taken, remove
+
+if TYPE_CHECKING:
+    from streamproj.ingest.scoring import Scorer
+
+# Each commit writes the open chunk again, so a stream's chunks are small.
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Durations are in nanoseconds."""
+
+    source: str
+    store: str
+    fields: Fields
+    alignment: Alignment
+    connection: Connection
+    flush_rows: int
+    flush_every: int
+    stop_when_idle: int | None
+    rejects: str | None
+    model: str | None
+    emit: str | None
+    level: float
+    metrics: str | None
+
+
+def ingest(stream: Stream, should_stop: Callable[[], bool]) -> dict[str, Any]:
+    """Run until the source ends or is idle, or `should_stop`. Return what was counted."""
+    if stream.emit and not stream.model:
+        raise InputError("--emit says where predictions go, so it needs a --model.")
+    rejects = Rejects(Path(stream.rejects or beside(stream.store, ".rejects.jsonl")))
+    if not rejects.path.parent.is_dir() and stream.rejects:
+        raise InputError(f"The folder of {rejects.path} does not exist.")
+    with _opened(stream.store) as store, ExitStack() as stack:
+        intake, scorer = Intake(store, stream.fields, stream.alignment, rejects), None
+        if stream.model:
+            from streamproj.ingest.scoring import Scorer
+
+            sink = stack.enter_context(
+                closing(open_sink(stream.emit or STANDARD, stream.connection))
+            )
+            scorer = Scorer(stream.model, store, sink, stream.level)
+        run = _Run(stream, store, intake, rejects, scorer)
+        if stream.metrics:
+            from streamproj.ingest.metrics import serving
+
+            stack.enter_context(serving(stream.metrics, lambda: run.facts))
+        source = open_source(stream.source, stream.connection, store.record, stream.fields.reading)
+        with closing(source):
+            run.follow(source, should_stop)
+        return run.facts
+
+
+class _Run:
+    def __init__(
+        self,
+        stream: Stream,
+        store: Appender,
+        intake: Intake,
+        rejects: Rejects,
+        scorer: "Scorer | None",
+    ) -> None:
+        self._stream, self._store, self._intake = stream, store, intake
+        self._rejects, self._scorer = rejects, scorer
+        self.facts = self._facts()  # Replaced whole, since the metrics' thread reads it.
+
+    def follow(self, source: Source, should_stop: Callable[[], bool]) -> None:
+        stream, intake = self._stream, self._intake
+        silence, has_ended = 0, False
+        while not (has_ended or should_stop()):
+            asked, was_connected = time.monotonic_ns(), source.is_connected
+            batch = source.take(stream.flush_rows, stream.flush_every / SECOND)
+            is_silent = not batch and was_connected and source.is_connected
+            silence = silence + time.monotonic_ns() - asked if is_silent else 0
+            has_ended = source.has_ended or silence > (stream.stop_when_idle or silence)
+            if batch:
+                intake.add(
+                    batch, getattr(source, "parse", json_fields), in_order=source.keeps_order
+                )
+            intake.settle(silence, has_ended=has_ended)
+            self._rejects.write()
+            self._store.commit(
+                intake.journal(),
+                offsets=self._store.record.offsets | source.offsets(),
+                **(self._progress() if batch or not self._scorer else {}),
+            )
+            source.acknowledge()
+            if self._scorer:
+                self._scorer.catch_up(should_stop, may_wait=intake.is_learning and not has_ended)
+            self.facts = self._facts()
+        self._store.commit(**self._progress())
+
+    def _progress(self) -> dict[str, Any]:
+        return {"scored_rows": self._scorer.position if self._scorer else None}
+
+    def _facts(self) -> dict[str, Any]:
+        store, counts = self._store, self._rejects.counts
+        return {
+            **self._intake.counts,
+            "rejects": counts.total(),
+            "rejects_by_kind": dict(counts),
+            "rejects_file": str(self._rejects.path),
+            "waiting": self._intake.waiting,
+            "store_rows": store.record.rows,
+            "channels": len(self._intake.sensors.channels),
+            "latest_time": store.times.latest / SECOND if "time" in store.arrays else None,
+            **(self._scorer.facts() if self._scorer else {}),
+        }
+
+
+@contextmanager
+def _opened(location: str) -> Iterator[Appender]:
+    """A new store is made at once, since its id names the broker's session."""
+    is_new = not is_taken(location)
+    with appending(location, _CHUNK_BYTES) as store:
+        try:
+            yield store
+        except InputError:
+            if is_new and not store.record.journal:
+                remove(location)
+            raise
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise InputError(
+                f"The disk is full ({error.strerror}). {location} is whole, with "
+                f"{store.record.rows:,} rows. Later messages were not acknowledged: make room, "
+                "and start again."
+            ) from error

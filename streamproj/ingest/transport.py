@@ -1,0 +1,46 @@
+"""What the ingester needs from a source of messages, and from a sink for predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+MOST_BYTES_PER_BATCH = 16 << 20
+
+
+class Message(NamedTuple):
+    payload: bytes
+    topic: str  # Names the sensor of a bare number; empty where the source has no topics.
+    arrival: int  # Nanoseconds since 1970.
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to reach a broker, beside its URL."""
+
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+
+class Source(Protocol):
+    keeps_order: bool  # False if messages sent at about the same moment may change places.
+    has_ended: bool
+    is_connected: bool  # Silence says nothing about the sensors while this is false.
+
+    def take(self, most: int, seconds: float) -> list[Message]:
+        """Return once `most` messages or MOST_BYTES_PER_BATCH are there, or `seconds` are over."""
+
+    def offsets(self) -> dict[str, int]:
+        """Return where to go on after the messages taken so far. It is committed with them."""
+
+    def acknowledge(self) -> None:
+        """Tell the sender that all messages taken so far are on disk."""
+
+    def close(self) -> None: ...
+
+
+class Sink(Protocol):
+    def send(self, payloads: Sequence[bytes]) -> bool:
+        """Deliver in order. Return False if, after a short wait, not all are confirmed."""
+
+    def close(self) -> None: ...

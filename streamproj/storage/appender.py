@@ -1,0 +1,190 @@
+"""Adding rows and late labels to a store, so that a crash at any moment leaves it whole."""
+
+import io
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import zarr
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+
+from streamproj.errors import InputError
+from streamproj.storage.commit import Commit, read_commit, write_commit
+from streamproj.storage.growing import GrowingArray
+from streamproj.storage.label_log import LABELS, LOG, Changes
+from streamproj.storage.layouts import open_table
+from streamproj.storage.locations import Location, is_taken, open_node, sole_writer, staged
+from streamproj.storage.table import GROUP, TIME
+from streamproj.storage.time_index import TimeIndex
+
+_SPANS = "spans"
+_LOG_CHUNK_BYTES = 1 << 17
+_BACKFILL_ROWS = 1 << 18
+
+
+class Appender:
+    """Nothing counts, for a reader or after a crash, until `commit`."""
+
+    def __init__(self, group: zarr.Group, name: str, record: Commit, chunk_bytes: int) -> None:
+        self.name, self.record = name, record
+        self._group, self._log, self._chunk_bytes = group, group.require_group(LOG), chunk_bytes
+        self.arrays: dict[str, GrowingArray] = {}
+        for key, array in list(group.arrays()):
+            if record.rows:
+                self.arrays[key] = GrowingArray(array, record.rows, f"{name}/{key}")
+            else:  # A writer died before its first commit.
+                del group[key]
+        self._labels: list[tuple[np.ndarray, ...]] = []
+        self._journal: bytes | None = None
+        self._changes, self._spans = self._logged(LABELS, 4, "f8"), self._logged(_SPANS, 2, "i8")
+        if len(self._changes) > record.label_position:  # A writer died while changing `y`.
+            entries = self._changes.take(np.arange(record.label_position, len(self._changes)))
+            row, target, _, new = Changes.of(entries)
+            self.arrays["y"].put(row, target, new)
+            self.commit()
+
+    @property
+    def rows(self) -> int:
+        return len(self.arrays["X"]) if self.arrays else 0
+
+    def names(self, key: str) -> list[str]:
+        return list(self.arrays[key].names or ()) if key in self.arrays else []
+
+    @property
+    def times(self) -> TimeIndex:
+        return TimeIndex(self.arrays.get(TIME), self.arrays.get(GROUP), self._spans)
+
+    def append(self, batch: Mapping[str, np.ndarray], names: Mapping[str, Sequence[str]]) -> None:
+        """Add rows: `X` and `y` in two dimensions, `time` in nanoseconds, and `group`.
+
+        New channels come after the old ones. Without `y`, the rows have no labels.
+        """
+        if not len(batch["X"]):
+            return
+        for key in (TIME, GROUP):
+            if self.rows and (key in self.arrays) != (key in batch):
+                has, lack = ("has a", "have none") if key in self.arrays else ("has no", "have one")
+                raise InputError(f"{self.name} {has} {key} for each row, but the new rows {lack}.")
+        if not self.arrays:
+            for key, values in batch.items():
+                if key != "y":
+                    like = values.view("M8[ns]") if key == TIME else values
+                    self._create(key, like, names.get(key, ()))
+        if names["y"]:
+            self.require_targets(names["y"])
+        if batch["X"].shape[1:] != self.arrays["X"].row_shape:
+            self.arrays["X"].widen(list(names["X"]))
+        for key, array in self.arrays.items():
+            array.append(batch[key] if key in batch else _gaps(len(batch["X"]), array))
+
+    def require_targets(self, names: Sequence[str]) -> None:
+        """Give a store that has rows but no `y` one without labels."""
+        if "y" not in self.arrays:
+            y = self._create("y", np.empty((0, len(names))), names)
+            while len(y) < self.rows:
+                y.append(_gaps(min(self.rows - len(y), _BACKFILL_ROWS), y))
+            if self.record.rows:
+                y.publish()  # The log may name it before the next commit.
+
+    def set_labels(self, rows: np.ndarray, targets: np.ndarray, values: np.ndarray) -> None:
+        if len(rows):
+            self._labels.append((rows, targets, values))
+
+    def read_journal(self) -> dict[str, np.ndarray]:
+        """Return the arrays of the last commit: what was received, but is in no row yet."""
+        if not self.record.journal:
+            return {}
+        path = self._journal_path(self.record.journal)
+        stored = sync(path.get())
+        self._journal = stored.to_bytes() if stored else b""
+        try:
+            return dict(np.load(io.BytesIO(self._journal)))
+        except (BadZipFile, EOFError, ValueError):
+            raise InputError(f"The journal {self.name}/{path.path} is lost or corrupt.") from None
+
+    def commit(self, journal: Mapping[str, Any] | None = None, **fields: Any) -> None:
+        """Publish all that was added, together with a journal and other fields of the record."""
+        record = replace(self.record, rows=self.rows, **fields)
+        if self._labels:
+            self._change_labels(*map(np.concatenate, zip(*self._labels, strict=True)))
+            self._labels.clear()
+        for array in self.arrays.values():
+            array.publish()
+        if journal is not None:
+            np.savez(file := io.BytesIO(), **journal)
+            if (packed := file.getvalue()) != self._journal:
+                record, self._journal = replace(record, journal=record.journal + 1), packed
+                buffer = default_buffer_prototype().buffer.from_bytes(packed)
+                sync(self._journal_path(record.journal).set(buffer))
+        record = replace(record, label_position=len(self._changes))
+        if record != self.record:
+            write_commit(self._group, record)
+            self.record = record
+        if self.times.n_closed_chunks:  # Only now, so that no span outlives its rows.
+            self._spans.publish()
+
+    def _change_labels(self, rows: np.ndarray, targets: np.ndarray, values: np.ndarray) -> None:
+        y = self.arrays["y"]
+        _, last = np.unique(np.stack([rows, targets])[:, ::-1], axis=1, return_index=True)
+        rows, targets, values = (part[::-1][last] for part in (rows, targets, values))
+        old = y.take(rows).reshape(len(rows), -1)[np.arange(len(rows)), targets]
+        differs = old != values.astype(y.dtype)
+        if (is_late := differs & (rows < self.record.rows)).any():
+            self._changes.append(np.column_stack([rows, targets, old, values])[is_late])
+            self._changes.publish()
+        y.put(rows[differs], targets[differs], values[differs])
+
+    def _create(self, key: str, like: np.ndarray, names: Sequence[str]) -> GrowingArray:
+        like = like[:, 0] if key == "y" and like.shape[1] == 1 else like
+        attributes = {"columns": list(names)} if names else {}
+        array = GrowingArray.create(self._group, key, like, self._chunk_bytes, attributes)
+        self.arrays[key] = array
+        return array
+
+    def _logged(self, key: str, width: int, dtype: str) -> GrowingArray:
+        if isinstance(array := self._log.get(key), zarr.Array):
+            return GrowingArray(array, array.shape[0], f"{self.name}/{array.path}")
+        return GrowingArray.create(self._log, key, np.empty((0, width), dtype), _LOG_CHUNK_BYTES)
+
+    def _journal_path(self, number: int) -> Any:
+        """Two files take turns, so that the committed one is never written to."""
+        return self._log.store_path / f"journal-{number % 2}.npz"
+
+
+@contextmanager
+def creating(location: Location, chunk_bytes: int, *, overwrite: bool) -> Iterator[Appender]:
+    """Yield an empty store, which appears at `location` if the block ends without an error."""
+    with staged(location, overwrite=overwrite) as group:
+        write_commit(group, None)
+        appender = Appender(group, str(location), Commit(uuid.uuid4().hex, 0), chunk_bytes)
+        yield appender
+        appender.commit()
+        write_commit(group, appender.record)
+
+
+@contextmanager
+def appending(location: Location, chunk_bytes: int) -> Iterator[Appender]:
+    """Open a store as its only writer, making an empty one if there is none."""
+    if not is_taken(location):
+        with creating(location, chunk_bytes, overwrite=False):
+            pass
+    group = open_node(location)
+    record = read_commit(group, location) if isinstance(group, zarr.Group) else None
+    if record is None or (record.rows and "X" not in open_table(location).arrays):
+        raise InputError(
+            f"{location} was not made by import or ingest, so rows cannot be added to it safely. "
+            "Choose another store."
+        )
+    with sole_writer(location):
+        group = open_node(location, "r+")
+        assert isinstance(group, zarr.Group)
+        yield Appender(group, str(location), read_commit(group, location) or record, chunk_bytes)
+
+
+def _gaps(count: int, like: GrowingArray) -> np.ndarray:
+    return np.full((count, *like.row_shape), np.nan)
