@@ -103,6 +103,9 @@ def test_saved_another_way(read, name):
         ("a,b\nBad,Bad\n3,4\n,\nNaN,NaN\n", ["a", "b"], [[NAN, NAN], [3, 4], [NAN, NAN]]),
         ("a,b\nTRUE,1\nfalse,2\n", ["a", "b"], [[1, 1], [0, 2]]),
         ("fat,850,852\n9,1,2\n8,4,3\n", ["fat", "850", "852"], [[9, 1, 2], [8, 4, 3]]),
+        ("a,b\n" + "Bad,Bad\n" * 300 + "1,2\n", ["a", "b"], [[NAN, NAN]] * 300 + [[1, 2]]),
+        ("a,b\n" + ",\n" * 300 + "1,2\n", ["a", "b"], [[1, 2]]),
+        ("note;a\nrun 12 of 20;1\nrun 13 of 20;2\n", ["a"], [[1], [2]]),
         ("time,a\n0,1\n1,2\n", ["time", "a"], [[0, 1], [1, 2]]),
     ],
 )
@@ -117,6 +120,7 @@ def test_tables_without_times(read, content, names, values):
     [
         ("", "no rows"),
         (HEADER, "no rows"),
+        ("{}", "no rows"),
         ("a,b,c\n1,2\n3,4,5\n6,7,8\n", "Line 2 has 2 fields"),
         ("a,b\n1,2\n\n3,4\n5,6,7\n", "Line 5 has 3 fields"),
         ("a,b\n" + "1,2\n" * 40_000 + "3\n", "Line 40002 has 1 field"),
@@ -163,6 +167,12 @@ def test_floats_are_exact(read):
     text = "".join(",".join(map(repr, row)) + "\n" for row in values.tolist())
     assert_array_equal(read(text).values, values)
     assert_array_equal(read(text + "1,Bad,1\n").values[:-1], values)
+
+
+def test_rows_survive_the_cuts_between_pieces(read):
+    rows = [f'{i},"two\r\nlinés",{i}.5\r\n' for i in range(8000)]
+    found = read(("a,note,b\r\n" + "".join(rows)).encode("utf-16"))
+    assert_array_equal(found.values, np.arange(8000)[:, None] + [0, 0.5])
 
 
 def test_the_last_line_can_settle_everything(read):

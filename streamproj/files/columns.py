@@ -43,7 +43,7 @@ class Columns:
 
 
 def find_columns(source: Source, reading: Reading) -> Columns:
-    first = next(_blocks(source), None)
+    first = next(_blocks(source), None) if source.width else None
     if first is None:
         raise InputError("It has no rows of numbers.")
     names = source.names or [""] * source.width
@@ -83,7 +83,7 @@ def find_columns(source: Source, reading: Reading) -> Columns:
         tag = quality = None
     if not values:
         raise InputError("It has no column of numbers. If it should, pass --delimiter or --header.")
-    rest = [column for column in free if column not in (*values, tag, quality)]
+    rest = sorted(set(free) - {*values, tag, quality})
     text = [column for column in rest if is_number[column] is not None]
     empty = [column for column in rest if is_number[column] is None]
     is_group_numeric = group is not None and _is_all_numbers(source, first, group)

@@ -1,6 +1,7 @@
 """CSV, TSV and aligned text. Arrow parses each piece that is regular, Python the others."""
 
 import io
+import re
 from collections import deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,9 +31,13 @@ def open_delimited(file: TextFile, reading: Reading) -> Source:
         if size > HEAD_BYTES // 2 and len(head) >= (12 if size < 2**20 else 3):
             break
     delimiter, layout = find_dialect(head, reading)
+    if layout is None:  # Every sensor may be blank or bad at first.
+        later = (line for line in islice(file.lines(), len(head), None) if re.search(r"\d", line))
+        delimiter, layout = find_dialect(head + list(islice(later, 1)), reading)
     if layout is None:
-        where = f" in its first {len(head)} lines" if len(head) == HEAD_LINES else ""
-        raise InputError(f"It has no rows of numbers{where}.")
+        raise InputError("It has no rows of numbers.")
+    if layout.start == len(head) and sum(map(bool, layout.above)) > 20:
+        raise InputError(f"It has no numbers in its first {len(head)} lines. Remove its preamble.")
     facts = {"format": "text", **file.facts, "delimiter": delimiter, **layout_facts(layout)}
     return Source(layout.names, layout.width, _Parser(file, delimiter, layout).blocks, facts)
 

@@ -88,7 +88,11 @@ def _merit(lines: list[str], delimiter: str) -> tuple[int, ...]:
         headers = []  # Unsplit, "1 200" and "1,5" are numbers too.
     digits = sum(map(str.isdigit, data))
     is_spaced = delimiter in (SPACES, WIDE_SPACES)
-    return digits, bool(headers), width > 1, not is_spaced, -width if headers else width
+    # Such a header outweighs digits, which spaces also find in text: "13. Okt 2024;1".
+    is_named = (
+        width > 1 and not is_spaced and any(not re.search(r"[;\t|]", "".join(h)) for h in headers)
+    )
+    return is_named, digits, bool(headers), width > 1, not is_spaced, -width if headers else width
 
 
 def find_column(word: str, names: Sequence[str], option: str) -> int:

@@ -49,7 +49,11 @@ def open_source(path: Path, reading: Reading) -> Source:
     start = next(text.pieces(), (1, b""))[1]
     if re.match(rb"\s*\[\s*[{\[]", start):
         raise InputError("It is a JSON array. Write one object on each line (JSON Lines).")
-    return _open_json(text) if re.match(rb'\s*\{\s*["}]', start) else open_delimited(text, reading)
+    return (
+        _open_json(text)
+        if re.match(rb'(.*\n)?\s*\{\s*["}]', start)
+        else open_delimited(text, reading)
+    )
 
 
 def _open_parquet(path: Path) -> Source:
@@ -61,6 +65,9 @@ def _open_parquet(path: Path) -> Source:
         return table
 
     def plain(column: pa.Array) -> pa.Array:
+        if pa.types.is_duration(column.type):
+            per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+            return pa.array(column.cast(pa.int64()).to_numpy(False) / per_second)
         if pa.types.is_dictionary(column.type):
             return column.dictionary_decode()
         if (

@@ -63,7 +63,7 @@ class TextFile:
         decoder = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
         with self._open() as file:
             size = HEAD_BYTES
-            while data := file.read(size):
+            while data := file.read(size) + file.readline(HEAD_BYTES):  # Spares pieces() a copy.
                 is_utf8 = self._encoding == "utf-8"
                 yield data if is_utf8 else decoder.decode(data).encode(errors="surrogateescape")
                 size = min(size * 8, _PIECE_BYTES)
