@@ -165,7 +165,6 @@ class MqttSource(_Link):
         # 23 letters and digits are what every broker must accept.
         digest = hashlib.sha256(store_id.encode()).hexdigest()
         super().__init__(address, connection, f"streamproj{digest}"[:23])
-        self._offsets = offsets
         self._batch: list[Message] = []
         self._n_bytes = 0
         self._unacknowledged: list[int] = []
@@ -199,7 +198,7 @@ class MqttSource(_Link):
         return batch
 
     def offsets(self) -> dict[str, int]:
-        return self._offsets  # The broker keeps our place. These are another source's.
+        return {}  # The broker keeps our place.
 
     def acknowledge(self) -> None:
         packets = b"".join([_PUBACK.pack(b"\x40\x02", mid) for mid in self._unacknowledged])
