@@ -48,7 +48,9 @@ def time_paho(broker, payloads):
 def ingesting(broker, store):
     """Start the command, and wait until it is connected."""
     command = [sys.executable, "-m", "streamproj", "ingest", broker.url(TOPIC), store]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
         try:
             if not any("Reading from" in line for line in process.stderr):
                 raise click.ClickException("The ingest command did not start.")

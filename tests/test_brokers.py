@@ -486,6 +486,14 @@ def test_every_reading_is_aligned_once_despite_kills(broker, ingest, store):
     assert_whole_rows(store, committed_rows(store))
 
 
+def test_kafka_backlog_with_shared_timestamps_is_stored_in_order(kafka, ingest, store):
+    partitions = np.random.default_rng(0).integers(4, size=20_000)
+    kafka.publish("plant", whole_rows(20_000), partitions)  # Hundreds in each millisecond.
+    run = ingest(kafka.url("plant"), "--flush-rows", "3000", "--stop-when-idle", "200ms")
+    assert run.finish()["rejects"] == 0
+    assert_whole_rows(store, 20_000)
+
+
 def test_bare_numbers_are_named_by_their_topics(mosquitto, ingest, store):
     run = ingest(mosquitto.url("plant/#"), "--every", "200ms", "--lateness", "1s")
     run.wait_until_reading()

@@ -206,14 +206,15 @@ class KafkaSource(_Link[Consumer]):
         if time.monotonic() >= self._next_look:
             self._assign(self._look() or [])
         batch: list[Message] = []
-        n_bytes, wait = 0, 0.0
+        n_bytes, wait, last = 0, 0.0, None
         while True:
             self._receive(wait)
-            for message in self._release():
-                batch.append(message)
-                n_bytes += len(message.payload)
-                if len(batch) >= most or n_bytes >= MOST_BYTES_PER_BATCH:
+            for timestamp, partition in self._in_order():
+                # Equal timestamps stay together, even past `most`: only the caller can sort them.
+                if n_bytes >= MOST_BYTES_PER_BATCH or (len(batch) >= most and timestamp != last):
                     break
+                batch.append(partition.release())
+                n_bytes, last = n_bytes + len(batch[-1].payload), timestamp
             self._regulate()
             wait = min(_POLL_SECONDS, deadline - time.monotonic())
             if len(batch) >= most or n_bytes >= MOST_BYTES_PER_BATCH or wait <= 0:
@@ -275,8 +276,11 @@ class KafkaSource(_Link[Consumer]):
         else:  # librdkafka may skip what it cannot read, and the next commit would lose it.
             raise InputError(f"Cannot read from {self._address}: {error.str()}.")
 
-    def _release(self) -> Iterator[Message]:
-        """Yield, in order of time, the held messages that no partition can still precede."""
+    def _in_order(self) -> Iterator[tuple[int, _Partition]]:
+        """Yield the timestamp and partition of each message that no other can still precede.
+
+        The caller releases that message before it asks for the next.
+        """
         behind = active = math.inf
         for partition in self._partitions.values():
             # A paused partition can bring nothing newer, so equal timestamps must go.
@@ -294,9 +298,7 @@ class KafkaSource(_Link[Consumer]):
                     return
                 yield timestamp, partition
 
-        # merge asks a partition for its next head only after the last one was released.
-        for _, partition in merge(*map(drain, self._partitions.values()), key=itemgetter(0)):
-            yield partition.release()
+        return merge(*map(drain, self._partitions.values()), key=itemgetter(0))
 
     def _has_backlog(self, partition: _Partition) -> bool:
         if not partition.is_at_end:
