@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	$(BIN)/streamproj demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder $(PYTEST_OPTIONS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -20,6 +20,8 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.projection
 	$(BIN)/python -m benchmarks.fit
+	$(BIN)/python -m benchmarks.ingest
+	$(BIN)/python -m benchmarks.mqtt
 
 clean:
 	rm -rf $(VENV) build dist

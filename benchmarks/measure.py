@@ -28,12 +28,12 @@ def best_times(contenders, rounds=5):
     return {name: min(taken[1:]) for name, taken in times.items()}
 
 
-def run_module(*arguments):
+def run_module(*arguments, stdin=None):
     """Run `python -m ...`, which must print JSON, and watch its processes' peak memory."""
     command = [sys.executable, "-m", *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         start, peaks = time.perf_counter(), {}
-        process = psutil.Popen(command, stdout=output, stderr=log)
+        process = psutil.Popen(command, stdin=stdin, stdout=output, stderr=log)
         while process.poll() is None:
             with suppress(psutil.Error, OSError):
                 for member in (process, *process.children(recursive=True)):

@@ -239,7 +239,7 @@ def load(path: Location, version: int | None = None) -> ManifoldRegressor | Mani
 
 def _check_names(argument: str, fitted: tuple[Column, ...], given: tuple[Column, ...]) -> None:
     for position, (old, new) in enumerate(zip(fitted, given, strict=True)):
-        if {old.name, new.name}.isdisjoint({None, argument}) and old.name != new.name:
+        if old.name != new.name and {old.name, new.name}.isdisjoint({None, argument}):
             raise InputError(
                 f"Column {position} of {argument} is {new.name!r}, but in fit it was {old.name!r}. "
                 "Pass the same columns, in the same order."

@@ -1,4 +1,7 @@
 import json
+import os
+import tempfile
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -10,6 +13,22 @@ from streamproj.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that lacks its server.")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "Pynndescent" not in item.nodeid)  # It compiles for minutes.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture
@@ -42,6 +61,25 @@ class Commands:
 
     def json(self, *arguments):
         return json.loads(self.text(*arguments, "--json"))
+
+    @contextmanager
+    def fed(self, *lines):
+        """Give the commands a real standard input. Anything but text or bytes becomes JSON."""
+        texts = (line if isinstance(line, str | bytes) else json.dumps(line) for line in lines)
+        with tempfile.TemporaryFile() as file:
+            file.write(b"\n".join(t.encode() if isinstance(t, str) else t for t in texts))
+            file.seek(0)
+            earlier = os.dup(0)
+            os.dup2(file.fileno(), 0)
+            try:
+                yield self
+            finally:
+                os.dup2(earlier, 0)
+                os.close(earlier)
+
+    def ingest(self, store, lines, *options):
+        with self.fed(*lines):
+            return self.json("ingest", "-", store, *options)
 
     def error(self, *arguments):
         result = self.run(*arguments)

@@ -1,8 +1,13 @@
 """Data and oracles. The oracles share no code with the product."""
 
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import zarr
 
 QUICK = {"n_references": 128, "n_units": 32}
 QUICK_OPTIONS = ("--n-references", "128", "--n-units", "32")
@@ -42,6 +47,32 @@ def barycentric(row, neighbors):
 def projected(rows, references, embedding, k):
     found = zip(rows, nearest(rows, references, k), strict=True)
     return np.array([barycentric(row, references[near]) @ embedding[near] for row, near in found])
+
+
+def stored(store):
+    """A store's committed rows, read with plain Zarr. Times are in seconds."""
+    group = zarr.open_group(store, mode="r")
+    n_rows, frames = group.attrs["streamproj"]["commit"]["rows"], []
+    for key, array in sorted(group.arrays()):
+        names = array.attrs.get("columns", [key] if array.ndim == 1 else None)
+        values = array[:n_rows] / 1e9 if key == "time" else array[:n_rows]
+        frames.append(pd.DataFrame(values.tolist(), columns=names))
+    return pd.concat(frames, axis=1)
+
+
+def start(*arguments, **options):
+    """Start a command as a process of its own, with pipes."""
+    command = [sys.executable, "-m", "streamproj", *map(str, arguments)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, text=True, **pipes | options)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The condition never held."
+        time.sleep(0.05)
+    return result
 
 
 def snapshot(folder):

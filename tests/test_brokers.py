@@ -203,13 +203,13 @@ def test_mqtt_repeats_only_what_was_not_acknowledged(mosquitto, connect):
     assert payloads_of(take(connect(mosquitto.url("plant")), 2000)) == numbers(3000, 5000)
 
 
-def test_mqtt_skips_subscriptions_of_earlier_runs(mosquitto, connect, caplog):
+def test_mqtt_keeps_the_backlog_while_another_topic_is_read(mosquitto, connect):
     connect(mosquitto.url("old")).close()
     source = connect(mosquitto.url("new"))
     mosquitto.publish("old", [b"1"])
     mosquitto.publish("new", [b"2"])
     assert payloads_of(take(source, 1)) == [b"2"]
-    assert "earlier run" in caplog.text
+    assert payloads_of(take(connect(mosquitto.url("old")), 1)) == [b"1"]
 
 
 @pytest.mark.parametrize("limit", ["_MOST_UNACKNOWLEDGED", "the broker's"])

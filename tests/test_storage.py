@@ -201,7 +201,7 @@ def test_a_chunk_that_another_program_left_out_is_its_fill_value(make_store):
 def test_a_store_that_is_still_being_written_is_refused(tmp_path):
     def batches():
         yield {"X": X}
-        (unfinished,) = tmp_path.glob(".out.zarr.partial-*/new")
+        (unfinished,) = tmp_path.glob(".out.zarr.partial-*/out.zarr")
         open_table(unfinished)
 
     with pytest.raises(InputError, match="unfinished"):

@@ -98,7 +98,9 @@ class _Head:
 
     @cached_property
     def width(self) -> int:
-        usual = Counter(len(self.rows[i]) for i in self.body).most_common(1)[0][0]
+        in_body = Counter(len(self.rows[i]) for i in self.body)
+        overall = Counter(map(len, self.rows))
+        usual = max(in_body, key=lambda width: (in_body[width], overall[width]))
         return min(usual, self.used_width)
 
     @cached_property

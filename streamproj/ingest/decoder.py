@@ -1,21 +1,22 @@
 """From a batch of messages to arrays. Messages with the same fields are converted together."""
 
 import logging
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamproj.errors import InputError
-from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES, is_good
+from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES, is_good, shows_opc_da
 from streamproj.files.options import folded
 from streamproj.files.times import TIME_NAMES, parse_times
 from streamproj.ingest.clock import LONGEST_LEAP_DAYS, horizon
-from streamproj.ingest.documents import MOST_BYTES
+from streamproj.ingest.documents import MOST_BYTES, Document, Shape
 from streamproj.ingest.options import Alignment, Fields
 from streamproj.ingest.rejects import Rejects
 from streamproj.ingest.sensors import Sensors
@@ -24,6 +25,7 @@ from streamproj.storage.time_index import NEVER
 
 _BLANKS = ("", "na", "n/a", "null", "none")
 _MOST_REPORTED = 100
+_RUN = 500  # Messages whose parsed fields stay in cache.
 _log = logging.getLogger(__name__)
 
 
@@ -41,15 +43,18 @@ class Parcel(NamedTuple):
 
 @dataclass
 class _Alike:
+    places: dict[str, int]  # Of the fields among a document's values.
     messages: list[int]
-    documents: list[dict[str, Any]]
+    documents: list[tuple[Any, ...]]
 
     def field(self, key: str) -> list[Any]:
-        return list(map(itemgetter(key), self.documents))
+        return list(map(itemgetter(self.places[key]), self.documents))
 
     def only(self, kept: np.ndarray) -> "_Alike":
         rows = np.flatnonzero(kept).tolist()
-        return _Alike([self.messages[i] for i in rows], [self.documents[i] for i in rows])
+        return _Alike(
+            self.places, [self.messages[i] for i in rows], [self.documents[i] for i in rows]
+        )
 
 
 class Decoder:
@@ -64,33 +69,47 @@ class Decoder:
         ]
         self._ignored = set(fields.exclude)
         self._reported: set[str] = set()
+        self._is_opc_da = False
         self._needs_time = bool(fields.reading.time)
         self._batch: Sequence[Message] = ()
         self.latest = NEVER  # Of the times believed so far.
 
-    def decode(self, batch: Sequence[Message], parse: Callable[[bytes], Any]) -> list[Parcel]:
+    def decode(self, batch: Sequence[Message], parse: Callable[[bytes], Document]) -> list[Parcel]:
         self._batch = batch
-        shapes: dict[tuple[str, ...] | None, _Alike] = {}
-        for position, message in enumerate(batch):
+        runs = (range(len(batch))[start : start + _RUN] for start in range(0, len(batch), _RUN))
+        return [
+            parcel
+            for run in runs
+            for keys, alike in self._by_shape(run, parse).items()
+            for parcel in self._parcels(keys, alike)
+        ]
+
+    def _by_shape(self, run: range, parse: Callable[[bytes], Document]) -> dict[Shape, _Alike]:
+        shapes: dict[Shape, _Alike] = {}
+        previous: Shape = ()
+        for position in run:
+            message = self._batch[position]
             try:
                 if len(message.payload) > MOST_BYTES:
                     raise ValueError(f"It is larger than the limit of {MOST_BYTES >> 20} MiB.")
-                document = parse(message.payload)
+                keys, values = parse(message.payload)
             except ValueError as error:
                 self._rejects.add(message, "malformed", str(error))
                 continue
-            if document is None:  # A repeated header, say.
+            if keys == ():  # A repeated header, say.
                 continue
-            keys = tuple(document) if type(document) is dict else None
-            if (alike := shapes.get(keys)) is None:
-                alike = shapes[keys] = _Alike([], [])
+            if keys is not previous:
+                if keys not in shapes:
+                    places = {key: place for place, key in enumerate(keys or ["value"])}
+                    shapes[keys] = _Alike(places, [], [])
+                previous, alike = keys, shapes[keys]
             alike.messages.append(position)
-            alike.documents.append({"value": document} if keys is None else document)
-        return [parcel for keys, alike in shapes.items() for parcel in self._parcels(keys, alike)]
+            alike.documents.append(values)
+        return shapes
 
-    def _parcels(self, keys: tuple[str, ...] | None, alike: _Alike) -> Iterator[Parcel]:
+    def _parcels(self, keys: Shape, alike: _Alike) -> Iterator[Parcel]:
         is_bare, options = keys is None, self._fields.reading
-        names = {key: self._fields.renames.get(key, key) for key in keys or ("value",)}
+        names = {key: self._fields.renames.get(key, key) for key in alike.places}
         by_folded = {folded(name): key for key, name in reversed(names.items())}
 
         def role(*spellings: str) -> str | None:
@@ -119,7 +138,8 @@ class Decoder:
             known, columns = self._tagged(alike, tag, time)
             values = self._numbers(alike, [value])
             if quality:
-                values[~is_good(alike.field(quality))] = np.nan
+                self._is_opc_da |= shows_opc_da({*map(str, alike.field(quality))})
+                values[~is_good(alike.field(quality), self._is_opc_da)] = np.nan
             owners = None if groups is None else groups[known]
             parts = messages[known], time[known], owners, columns[:, None], values[known]
             yield Parcel(*parts, is_row=False, is_stamped=clock is None)
@@ -222,12 +242,17 @@ class Decoder:
         return value is None or _number(value) is not None or str(value).casefold() in self._blanks
 
     def _numbers(self, alike: _Alike, keys: Sequence[str] | dict[str, int]) -> np.ndarray:
-        picked = map(itemgetter(*keys), alike.documents)
+        pick = itemgetter(*(alike.places[key] for key in keys))
+        picked = list(
+            map(pick, alike.documents) if len(keys) > 1 else zip(map(pick, alike.documents))
+        )
         try:
-            values = np.fromiter(chain.from_iterable(picked) if len(keys) > 1 else picked, float)
+            values = _floats(picked)
         except (ValueError, OverflowError):
             pairs = zip(alike.messages, alike.documents, strict=True)
-            values = np.array([[self._cell(i, key, d[key]) for key in keys] for i, d in pairs])
+            values = np.array(
+                [[self._cell(i, key, d[alike.places[key]]) for key in keys] for i, d in pairs]
+            )
         if self._markers:
             values[np.isin(values, self._markers)] = np.nan
         return values.reshape(len(alike.messages), len(keys))
@@ -243,6 +268,18 @@ class Decoder:
     def _reject(self, positions: Any, kind: str, reason: str) -> None:
         for position in positions:
             self._rejects.add(self._batch[position], kind, reason)
+
+
+def _floats(rows: list[tuple[Any, ...]]) -> np.ndarray:
+    try:
+        return np.frombuffer(
+            bytearray().join(starmap(struct.Struct(f"{len(rows[0])}d").pack, rows))
+        )
+    except (
+        struct.error,
+        OverflowError,
+    ):  # NumPy takes three times as long, but also nulls and text.
+        return np.array(rows, float)
 
 
 def _number(value: Any) -> float | None:

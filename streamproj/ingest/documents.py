@@ -1,26 +1,63 @@
 """From a message's bytes to its fields."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import jiter
+import msgspec
 
 MOST_BYTES = 4 << 20
 DEEPEST_NESTING = 16
+Shape = tuple[str, ...] | None  # The names of the fields; None for a bare number.
+Document = tuple[Shape, tuple[Any, ...]]
+_BRACE, _BRACKET = b"{["  # Single bytes are the quickest to search for.
+_REPEATS = 32
 
 
-def json_fields(payload: bytes) -> Any:
-    """Return a number, or an object with its nested fields under dotted names."""
-    try:
-        value = jiter.from_json(payload, cache_mode="keys")
-    except ValueError as error:
-        raise ValueError(f"It is not JSON: {error}.") from None
-    if type(value) is dict:
-        is_nested = payload.find(b"{", 1) > 0 or b"[" in payload
-        return dict(_flattened(value, "", 1)) if is_nested else value
-    if isinstance(value, int | float):
-        return value
-    raise ValueError("It is neither a JSON object nor a number.")
+class JsonParser:
+    """Most streams repeat one flat shape. Once it shows, no dictionary is built for it."""
+
+    def __init__(self) -> None:
+        self._shape: Shape = None
+        self._n_repeats = 0
+
+    def __call__(self, payload: bytes) -> Document:
+        if self._n_repeats >= _REPEATS:
+            try:
+                return self._shape, msgspec.structs.astuple(self._record.decode(payload))
+            except ValueError:
+                self._n_repeats = 0
+        try:
+            value = jiter.from_json(payload, cache_mode="keys")  # Unlike msgspec, it takes NaN.
+        except ValueError as error:
+            raise ValueError(f"It is not JSON: {error}.") from None
+        if isinstance(value, int | float):
+            return None, (value,)
+        if not isinstance(value, dict):
+            raise ValueError("It is neither a JSON object nor a number.")
+        if payload.rfind(_BRACE) > 0 or _BRACKET in payload:
+            return document_of(dict(_flattened(value, "", 1)))
+        shape, values = document_of(value)
+        self._n_repeats, self._shape = (self._n_repeats + 1) * (shape == self._shape), shape
+        if self._n_repeats == _REPEATS:
+            self._n_repeats = 0
+            with suppress(ValueError):  # msgspec takes no name with a quote in it.
+                self._record, self._n_repeats = _record_decoder(shape), _REPEATS
+        return shape, values
+
+
+def document_of(fields: dict[str, Any]) -> Document:
+    return tuple(fields), tuple(fields.values())
+
+
+@lru_cache(maxsize=16)
+def _record_decoder(shape: tuple[str, ...]) -> msgspec.json.Decoder:
+    names = {f"field_{number}": name for number, name in enumerate(shape)}
+    fields: list[Any] = [(field, float | int | bool | str | None) for field in names]
+    record = msgspec.defstruct("Record", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(record)
 
 
 def _flattened(nested: dict | list, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

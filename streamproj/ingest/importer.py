@@ -18,7 +18,6 @@ from streamproj.ingest.sorting import in_order
 from streamproj.storage.appender import Appender, appending, creating
 from streamproj.storage.locations import check_output, is_taken, scratch_beside
 from streamproj.storage.table import GROUP, TIME
-from streamproj.storage.time_index import NEVER
 
 _CHUNK_BYTES = 4 << 20
 _LEAST_FILLED = 0.2
@@ -119,8 +118,6 @@ class _Importer:
             time = batch.time.view(np.int64)  # type: ignore[union-attr]
             if batch.group is not None:
                 raise InputError("Aligned readings cannot take --group. Give each group a store.")
-            if (time == NEVER).any():
-                raise InputError(f"{path} has readings without a time, which cannot be aligned.")
             columns = self.columns.of_tags(path, batch.tag) if placed is None else placed[None]
             columns = np.broadcast_to(columns, batch.values.shape)
             is_wanted = columns != self.columns.LEFT_OUT

@@ -162,14 +162,15 @@ class MqttSource(_Link):
     def __init__(
         self, address: Address, connection: Connection, store_id: str, offsets: dict[str, int]
     ) -> None:
+        # Other filters get another session, so that a mistyped one cannot drain the backlog.
         # 23 letters and digits are what every broker must accept.
-        digest = hashlib.sha256(store_id.encode()).hexdigest()
+        digest = hashlib.sha256("\0".join([store_id, *sorted(address.topics)]).encode()).hexdigest()
         super().__init__(address, connection, f"streamproj{digest}"[:23])
         self._batch: list[Message] = []
         self._n_bytes = 0
         self._unacknowledged: list[int] = []
         self._window = _SMALLEST_WINDOW  # The most that the broker has left unacknowledged.
-        self._is_reading = self._has_strays = False
+        self._is_reading = False
         self._sensor_of = lru_cache(maxsize=1 << 16)(self._find_sensor)
         self._client.on_message, self._client.on_subscribe = self._on_message, self._on_subscribe
         session = Properties(PacketTypes.CONNECT)
@@ -267,12 +268,12 @@ class MqttSource(_Link):
         if message.qos:
             self._unacknowledged.append(message.mid)
         sensor = self._sensor_of(message.topic)
-        if sensor is not None and not message.retain:
+        if not message.retain:
             payload = bytes(message.payload)
             self._n_bytes += len(payload)
             self._batch.append(Message(payload, sensor, time.time_ns()))
 
-    def _find_sensor(self, topic: str) -> str | None:
+    def _find_sensor(self, topic: str) -> str:
         # A backlog comes ahead of the answer to our subscription, and can be very long.
         self._announce()
         for pattern in self._address.topics:
@@ -281,10 +282,7 @@ class MqttSource(_Link):
                 levels = topic.split("/")
                 n_fixed = re.split("[+#]", pattern)[0].count("/")
                 return "/".join(levels[n_fixed:] or levels[-1:])
-        if not self._has_strays:
-            self._has_strays = True
-            log.warning("Skipping topics that an earlier run subscribed to, such as %r.", topic)
-        return None
+        return topic
 
 
 class MqttSink(_Link):

@@ -1,4 +1,4 @@
-"""Putting more readings in order of time than fit in memory."""
+"""Ordering more readings by time than fit in memory. Exports often list tag after tag."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class _Run:
 def in_order(batches: Iterable[np.ndarray], path: Path) -> Iterator[tuple[int, np.ndarray]]:
     """Read all batches, spilling to `path`. Then yield rising times, and the readings up to each.
 
-    Readings of equal time keep their order. Exports often list one tag after the other.
+    A window is not sorted inside, but readings of equal time keep their order.
     """
     runs, start = [], 0
     with path.open("wb") as file:

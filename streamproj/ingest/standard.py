@@ -6,10 +6,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from streamproj.files.options import Reading
-from streamproj.ingest.documents import MOST_BYTES, json_fields
+from streamproj.ingest.documents import MOST_BYTES, Document, JsonParser, document_of
 from streamproj.ingest.transport import MOST_BYTES_PER_BATCH, Message
 
 _READ_BYTES = 1 << 20
@@ -23,7 +22,7 @@ class Lines:
 
     def __init__(self, reading: Reading) -> None:
         self.has_ended = False
-        self.parse: Callable[[bytes], Any] = json_fields
+        self.parse: Callable[[bytes], Document] = JsonParser()
         self._reading = reading
         self._head: list[Message] | None = []  # Lines held until it is clear what they are.
         self._ready: list[Message] = []
@@ -69,7 +68,7 @@ class Lines:
             if not (found := stream_header([line.payload for line in head], self._reading)):
                 return []
             start, cells = found
-            self.parse = lambda line: cells(line) or None
+            self.parse = lambda line: document_of(cells(line))
         self._head = None
         return head[start:]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamproj.errors import InputError
-from streamproj.ingest.documents import json_fields
+from streamproj.ingest.documents import JsonParser
 from streamproj.ingest.endpoints import STANDARD, open_sink, open_source
 from streamproj.ingest.intake import Intake
 from streamproj.ingest.options import SECOND, Alignment, Fields
@@ -86,7 +86,7 @@ class _Run:
 
     def follow(self, source: Source, should_stop: Callable[[], bool]) -> None:
         stream, intake = self._stream, self._intake
-        silence, has_ended = 0, False
+        silence, has_ended, parser = 0, False, JsonParser()
         while not (has_ended or should_stop()):
             asked, was_connected = time.monotonic_ns(), source.is_connected
             batch = source.take(stream.flush_rows, stream.flush_every / SECOND)
@@ -94,9 +94,7 @@ class _Run:
             silence = silence + time.monotonic_ns() - asked if is_silent else 0
             has_ended = source.has_ended or silence > (stream.stop_when_idle or silence)
             if batch:
-                intake.add(
-                    batch, getattr(source, "parse", json_fields), in_order=source.keeps_order
-                )
+                intake.add(batch, getattr(source, "parse", parser), in_order=source.keeps_order)
             intake.settle(silence, has_ended=has_ended)
             self._rejects.write()
             self._store.commit(

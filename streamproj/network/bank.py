@@ -43,7 +43,7 @@ class Bank:
         return inputs.shape[1] - len(self.units.mixing)
 
     def outputs(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        runs = np.array_split(inputs, len(inputs) // 256 + 1)
+        runs = (inputs[start : start + 256] for start in range(0, max(len(inputs), 1), 256))
         return np.concatenate([self.features(run) @ weights for run in runs])
 
     def slopes(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:

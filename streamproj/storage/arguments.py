@@ -41,6 +41,8 @@ def _is_dask(array: Any) -> bool:
 
 
 def _sliceable(key: str, array: Any) -> Any:
+    if type(array) is np.ndarray and array.ndim == 2 and array.size and array.dtype.kind == "f":
+        return array  # Checking it further would take longer than predicting a row.
     if isinstance(array, zarr.Array):
         return stored_array(array, key)
     if is_out_of_core(array):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any, Self
 
@@ -72,7 +73,7 @@ class Table:
 
 def _columns(
     table: str, key: str, array: Any, names: Sequence[Any] | None, first: int
-) -> list[Column]:
+) -> tuple[Column, ...]:
     width = prod(array.shape[1:])
     if len(array.shape) > 2:
         raise InputError(f"In {table}, {key} has shape {array.shape}; it must be rows × columns.")
@@ -87,6 +88,13 @@ def _columns(
         )
     if names is not None and len(names) != width:
         raise InputError(f"In {table}, {key} has {width} columns but {len(names)} column names.")
-    return [
-        Column(first + i, None if names is None else str(names[i]), key, i) for i in range(width)
-    ]
+    return _numbered(key, first, width, None if names is None else tuple(map(str, names)))
+
+
+@lru_cache(maxsize=8)  # Live predictions describe the same columns again for every row.
+def _numbered(
+    key: str, first: int, width: int, names: tuple[str, ...] | None
+) -> tuple[Column, ...]:
+    return tuple(
+        Column(first + i, None if names is None else names[i], key, i) for i in range(width)
+    )

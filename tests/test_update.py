@@ -1,0 +1,170 @@
+"""`update` against one solve over all rows, with the model's own basis."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from helpers import QUICK_OPTIONS, relative_mse, sensors, snapshot
+from numpy.testing import assert_allclose, assert_array_equal
+
+from streamproj import InputError, load
+from streamproj.model.file import read_pointer, save_model
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+X, Y = sensors(3000, n_channels=3)
+Y = Y + np.random.default_rng(1).normal(0, 0.05, 3000)
+X_TEST = sensors(200, seed=1, n_channels=3)[0]
+
+
+class Plant:
+    def __init__(self, cli, folder):
+        self.cli, self.store, self.model = cli, folder / "plant.zarr", folder / "model.zarr"
+
+    def send(self, times, y=Y, X=X):
+        lines = [{"time": t, **dict(zip("abc", X[t], strict=True)), "lab": y[t]} for t in times]
+        self.cli.ingest(self.store, lines, "--target", "lab")
+
+    def label(self, times, y=Y):
+        self.cli.ingest(self.store, [{"time": t, "lab": y[t]} for t in times])
+
+    def fit(self, *options):
+        self.cli.text("fit", self.store, self.model, *QUICK_OPTIONS, *options)
+
+    def update(self, *options):
+        return self.cli.json("update", self.model, self.store, *options)
+
+    def check_against_one_solve(self, X, y):
+        estimator = load(self.model)
+        model, updated = estimator.model_, estimator.predict(X[:, :3])
+        design = model.network.design
+        weights = design.solve(design.sums(model.projection.prepare(X), y[:, None]))
+        estimator.model_ = replace(model, network=replace(model.network, weights=weights))
+        assert_allclose(updated, estimator.predict(X[:, :3]), atol=1e-6 * np.nanstd(y))
+
+
+@pytest.fixture
+def plant(cli, tmp_path):
+    return Plant(cli, tmp_path)
+
+
+def test_new_rows_and_late_and_corrected_labels_give_one_solve(plant, tmp_path):
+    y = np.where(np.arange(3000) % 3, Y, np.nan)
+    plant.send(range(1000), y + 0.5 * (np.arange(3000) % 100 == 1))
+    plant.fit()
+    plant.send(range(1000, 2000), y)
+    plant.label([*range(0, 1500, 3), *range(1, 1000, 100)])
+    facts = plant.update()
+    assert (facts["rows"], facts["late_labels"], facts["version"]) == (1000, 334 + 7, 2)
+    plant.label(range(1500, 2000))
+    plant.send(range(2000, 3000))
+    plant.update()
+    plant.check_against_one_solve(X, Y)
+
+    before = snapshot(tmp_path)
+    assert not plant.update()["changed"]
+    assert snapshot(tmp_path) == before
+
+
+def test_lags_reach_back_across_an_update(plant):
+    plant.send(range(1000))
+    plant.fit("--lags", "2")
+    plant.send(range(1000, 1500))
+    plant.update()
+    lagged = np.hstack([X, pd.DataFrame(X).shift(2)])
+    plant.check_against_one_solve(lagged[:1500], Y[:1500])
+
+
+@pytest.mark.parametrize("to", ["900", "1970-01-01T00:15"])
+def test_the_fits_choice_of_rows_holds_but_not_its_end(plant, to):
+    plant.send(range(1500))
+    plant.fit("--from", 100, "--to", to, "--where", "a>-0.5")
+    plant.label([50, 500, 1200], Y + 1)
+    plant.send(range(1500, 2000))
+    plant.update()
+    assert not plant.update()["changed"]
+    chosen = (X[:, 0] > -0.5) & np.isin(range(3000), range(100, 2000))
+    plant.check_against_one_solve(X[chosen], (Y + np.isin(range(3000), [500, 1200]))[chosen])
+
+
+def test_labels_far_from_the_fitted_ones_count_once_they_persist(plant):
+    y = Y + 100 * (np.arange(3000) >= 1000)
+    plant.send(range(1000))
+    plant.fit()
+    for span in (range(1000, 1010), range(1010, 1200)):
+        plant.send(span, y)
+        facts = plant.update()
+    assert facts["refit_due"]
+    assert plant.cli.json("inspect", plant.model)["label_spikes"] == 0
+    plant.check_against_one_solve(X[:1200], y[:1200])
+
+
+def test_stores_are_told_apart_by_their_rows(plant, make_store):
+    names = {"X": list("abc"), "y": ["lab"]}
+    plant.cli.text(
+        "fit", make_store(X=X[:1000], y=Y[:1000], columns=names), plant.model, *QUICK_OPTIONS
+    )
+    plant.send(range(2000, 3000))
+    assert plant.update()["rows"] == 1000
+    grown = make_store(X=X[:2000], y=Y[:2000], columns=names)
+    assert plant.cli.json("update", plant.model, grown)["rows"] == 1000
+    assert not plant.update()["changed"]
+    plant.check_against_one_solve(X, Y)
+    zarr.open_group(grown)["X"][1990] = 0
+    assert "no longer holds them all" in plant.cli.error("update", plant.model, grown)
+
+
+def test_drift_is_reported_only_when_there_is_some(plant):
+    plant.send(range(1500))
+    plant.fit()
+    plant.send(range(1500, 2500))
+    calm = plant.update()
+    assert calm["novel_share"] < 0.05 and 0.5 < calm["error_ratio"] < 2 and not calm["refit_due"]
+    plant.send(range(2500, 3000), Y * np.nan, X + np.array([3, 0, 0]))
+    assert "A refit is due" in plant.cli.text("update", plant.model, plant.store)
+    assert plant.cli.json("inspect", plant.model)["novel_share"] > 0.3
+
+
+def test_forgetting_follows_a_change_whatever_the_steps(plant, tmp_path):
+    y = np.where(np.arange(3000) < 1000, Y, -Y)
+    plant.send(range(1000))
+    plant.fit()
+    at_once = load(plant.model)
+    plant.send(range(1000, 2000), np.where(np.arange(3000) % 2, y, np.nan))
+    plant.update("--half-life", 300)
+    plant.label(range(1000, 2000, 2), y)
+    plant.send(range(2000, 3000), y)
+    assert plant.update()["half_life"] == 300
+    stepwise = load(plant.model).predict(X_TEST)
+    assert_allclose(stepwise, at_once.update(plant.store, half_life=300).predict(X_TEST), atol=1e-6)
+    error = relative_mse(stepwise, -sensors(200, seed=1)[1])
+    plant.update("--half-life", 0)
+    assert error < 0.2 * relative_mse(load(plant.model).predict(X_TEST), -sensors(200, seed=1)[1])
+    plant.check_against_one_solve(X, y)
+
+
+@pytest.mark.parametrize("idle_label", [Y[0], np.nan])
+def test_forgetting_survives_a_long_idle_period(plant, idle_label):
+    plant.send(range(1000))
+    plant.fit()
+    for first in (1000, 11_000):
+        idle = np.full(21_000, idle_label), np.tile(X[0], (21_000, 1))
+        plant.send(range(first, first + 10_000), *idle)
+        plant.update("--half-life", 5)
+    assert relative_mse(load(plant.model).predict(X_TEST), sensors(200, seed=1)[1]) < 0.2
+
+
+def test_rollback_undoes_an_update_which_can_be_redone(plant):
+    plant.send(range(1000))
+    plant.fit()
+    first = load(plant.model).predict(X_TEST)
+    plant.send(range(1000, 1200))
+    plant.update()
+    assert plant.cli.json("rollback", plant.model)["version"] == 1
+    assert_array_equal(load(plant.model).predict(X_TEST), first)
+    assert "keeps no version before" in plant.cli.error("rollback", plant.model)
+    stale = read_pointer(plant.model)
+    assert (facts := plant.update())["rows"] == 200 and facts["version"] == 3
+    with pytest.raises(InputError, match="changed meanwhile"):
+        save_model(load(plant.model).model_, plant.model, follows=stale)
