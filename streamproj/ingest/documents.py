@@ -19,6 +19,8 @@ _REPEATS = 32
 class JsonParser:
     """Most streams repeat one flat shape. Once it shows, no dictionary is built for it."""
 
+    _record: msgspec.json.Decoder
+
     def __init__(self) -> None:
         self._shape: Shape = None
         self._n_repeats = 0

@@ -50,7 +50,7 @@ def first_copies(rows: Mapping[str, np.ndarray]) -> np.ndarray:
     suspects = {key: part[shared] for key, part in rows.items()}
     seen: dict[Any, int] = {}
     keys = zip(_moments(suspects), map(np.ndarray.tobytes, suspects["X"]), strict=True)
-    first[shared] = [seen.setdefault(key, i) for key, i in zip(keys, shared, strict=True)]
+    first[shared] = [seen.setdefault(key, i) for key, i in zip(keys, shared.tolist(), strict=True)]
     return first
 
 
