@@ -12,6 +12,9 @@ from zarr.storage import LocalStore
 class DurableStore(LocalStore):
     """Zarr's own store renames before the bytes are on disk, which can empty an old chunk."""
 
+    async def _open(self, *, mode: object = None) -> None:
+        self._is_open = True  # Zarr's own would make the folder, or fail without one.
+
     async def set(self, key: str, value: Buffer) -> None:
         self._check_writable()
         await asyncio.to_thread(_replace, self.root / key, value)

@@ -1,0 +1,121 @@
+"""Places on a file system, where a rename puts an output in place."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from zarr.abc.store import Store
+
+from streamproj.storage.durable import DurableStore, sync_folder
+from streamproj.storage.place import METADATA_FILES, Busy, staging_name
+
+
+@dataclass(frozen=True)
+class LocalPlace:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def local(self) -> Path:
+        return self.path
+
+    def store(self, *, read_only: bool = False) -> Store:
+        return DurableStore(self.path, read_only=read_only)
+
+    def settled(self, *, read_only: bool) -> Self:
+        return self
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def is_taken(self) -> bool:
+        return self.exists() and not (self.path.is_dir() and not any(self.path.iterdir()))
+
+    def is_file(self) -> bool:
+        return self.path.is_file()
+
+    def is_zarr(self) -> bool:
+        return any((self.path / name).is_file() for name in METADATA_FILES)
+
+    def obstacle(self) -> str | None:
+        folder = _existing_ancestor(self.path)
+        is_writable = folder.is_dir() and os.access(folder, os.W_OK)
+        return None if is_writable else f"{folder} is not a writable folder"
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system frees the lock if this process dies."""
+        from filelock import FileLock, Timeout
+
+        try:
+            held = FileLock(self._lock_file).acquire(blocking=False)
+        except Timeout:
+            raise Busy from None
+        with held:
+            yield
+
+    @contextmanager
+    def staged_store(self, check: Callable[[], None], key: str | None) -> Iterator[Store]:
+        with self.staged_path(check, key) as path:
+            yield DurableStore(path)
+
+    @contextmanager
+    def staged_path(self, check: Callable[[], None], key: str | None = None) -> Iterator[Path]:
+        with (
+            self.lock() if self._lock_file.exists() else nullcontext(),
+            scratch_folder(self.path) if key is None else nullcontext(self._area(key)) as area,
+        ):
+            new = area / self.path.name
+            try:
+                yield new
+                check()
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                if self.exists():
+                    self.path.rename(self._old(area))
+                new.rename(self.path)
+                sync_folder(self.path.parent)
+            finally:
+                self._restore(area)
+        if key is not None:
+            self.discard_staged(key)
+
+    def discard_staged(self, key: str) -> None:
+        if (area := self._area(key)).exists():
+            self._restore(area)
+            shutil.rmtree(area)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path)
+        self._lock_file.unlink(missing_ok=True)
+
+    @property
+    def _lock_file(self) -> Path:
+        return self.path.with_name(f".{self.path.name}.lock")
+
+    def _area(self, key: str) -> Path:
+        return self.path.with_name(staging_name(self.path.name, key))
+
+    def _old(self, area: Path) -> Path:
+        return area / f"{self.path.name}.old"
+
+    def _restore(self, area: Path) -> None:
+        if self._old(area).exists() and not self.exists():
+            self._old(area).rename(self.path)
+
+
+@contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    prefix = staging_name(beside.name)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=_existing_ancestor(beside)) as folder:
+        yield Path(folder)
+
+
+def _existing_ancestor(path: Path) -> Path:
+    return next(parent for parent in path.parents if parent.exists())
