@@ -7,12 +7,14 @@ from streamproj.errors import InputError
 
 if TYPE_CHECKING:
     from streamproj.estimators import ManifoldProjector, ManifoldRegressor, load
+    from streamproj.jobs.client import Jobs
 
-__all__ = ["InputError", "ManifoldProjector", "ManifoldRegressor", "load"]
+__all__ = ["InputError", "Jobs", "ManifoldProjector", "ManifoldRegressor", "load"]
 
 
 def __getattr__(name: str) -> Any:
     # scikit-learn takes over a second to import; the command line and the workers never need it.
     if name in __all__:
-        return getattr(import_module("streamproj.estimators"), name)
+        module = "jobs.client" if name == "Jobs" else "estimators"
+        return getattr(import_module(f"streamproj.{module}"), name)
     raise AttributeError(f"module 'streamproj' has no attribute {name!r}")

@@ -91,6 +91,8 @@ def checked_settings(values: dict[str, Any]) -> Settings:
     kinds = {setting.name: setting.metadata["kind"] for setting in fields(Settings)}
     checked = {}
     for name, value in values.items():
+        if name not in kinds:
+            raise InputError(f"{name} is no setting. They are: {', '.join(kinds)}.")
         try:
             checked[name] = kinds[name].check(value)
         except ValueError as expected:

@@ -14,12 +14,13 @@ import numpy as np
 import psutil
 import pytest
 import zarr
-from helpers import QUICK, QUICK_OPTIONS, sensors
+from helpers import QUICK, QUICK_OPTIONS, sensors, wait_for
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamproj import InputError, ManifoldRegressor, load
-from streamproj.pipeline.cluster import Cluster, local_cluster
+from streamproj.pipeline.cluster import Cluster
+from streamproj.pipeline.connect import local_cluster
 from streamproj.pipeline.runner import Runner, Threads
 from streamproj.storage.choice import Choice
 from streamproj.storage.layouts import open_table
@@ -108,8 +109,7 @@ def test_the_work_reaches_each_worker_once_even_one_that_joins_late(client, make
     arrivals = Counter(map(int, (tmp_path / "log").read_text().split()))
     assert len(ran_on) == 40
     assert [arrivals[pid] for pid in client.run(os.getpid).values()] == [1, 1, 1]
-    plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
-    assert not [name for names in plugins.values() for name in names if "streamproj" in name]
+    wait_for(lambda: not any(client.has_what().values()))
 
 
 def test_workers_do_not_oversubscribe_the_cores(client, make_store):

@@ -1,9 +1,12 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
 from streamproj.cli.commands import main
+from streamproj.cli.deployment import certificates, simulate
 from streamproj.cli.intake import import_, ingest
+from streamproj.cli.jobs import jobs_group
+from streamproj.cli.orders import at_once, submit
 
-main.add_command(import_)
-main.add_command(ingest)
+for command in (*at_once, submit, jobs_group, import_, ingest, simulate, certificates):
+    main.add_command(command)
 
 __all__ = ["main"]

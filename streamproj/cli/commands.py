@@ -1,31 +1,24 @@
 """The commands: each parses, calls the library, and returns what to print."""
 
 import tempfile
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from streamproj.cli.intake_options import with_reading
 from streamproj.cli.options import (
-    Command,
     Report,
     RunnerFactory,
     reporting,
     with_choice,
-    with_level,
-    with_overwrite,
     with_runner,
-    with_settings,
     with_target_choice,
 )
 from streamproj.errors import InputError
 from streamproj.files.options import Reading
-from streamproj.settings import Settings
 
 if TYPE_CHECKING:
-    from streamproj.model.outputs import Output
     from streamproj.storage.choice import Choice
 
 _EXPERIMENTS = ("I", "II", "III", "IV", "embeddings", "calculus")
@@ -46,53 +39,13 @@ def main() -> None:
 )
 def demo(rows: int, keep: str | None, start_runner: RunnerFactory) -> Report:
     """Make data, fit it on a local cluster, and show the result."""
-    from streamproj.cli import describe
+    from streamproj import describe
     from streamproj.experiments.demo import run_demo
 
     with tempfile.TemporaryDirectory(prefix="streamproj-") as scratch, start_runner() as runner:
         model, evaluation = run_demo(Path(keep or scratch), rows, runner)
     (fitted, fit_text), (tested, test_text) = describe.model(model), describe.scores(*evaluation)
     return fitted | {"test": tested}, f"{fit_text}\n\nOn a second store, of new rows:\n{test_text}"
-
-
-@main.command()
-@reporting
-@with_target_choice
-@with_settings
-@with_reading
-@with_runner()
-@with_overwrite
-@click.argument("store")
-@click.argument("model")
-def fit(
-    store: str,
-    model: str,
-    overwrite: bool,
-    choice: "Choice",
-    settings: Settings,
-    reading: Reading,
-    start_runner: RunnerFactory,
-) -> Report:
-    """Train on STORE, and write the result to MODEL."""
-    from streamproj.cli import describe
-    from streamproj.cli.sources import opened
-    from streamproj.model.file import save_model
-    from streamproj.pipeline.fit import fit
-    from streamproj.storage.choice import listing
-    from streamproj.storage.locations import check_output
-
-    check_output(model, store, overwrite=overwrite)
-    with opened(store, reading, model) as table:
-        view = choice.view(table)
-        if not view.targets:
-            raise InputError(
-                f"{store} marks no target. Name a --target among {listing(table.columns)}."
-            )
-        with start_runner() as runner:
-            fitted = fit(view, settings, runner)
-    check_output(model, store, overwrite=overwrite)
-    save_model(fitted, model, overwrite=overwrite)
-    return describe.model(fitted)
 
 
 @main.command()
@@ -123,7 +76,7 @@ def reproduce(
     only: tuple[str, ...], repeats: int, default_repeats: int, mnist: str | None
 ) -> Report:
     """Rerun the published experiments, and two studies that they left open."""
-    from streamproj.cli import describe
+    from streamproj import describe
     from streamproj.experiments import studies, tables
 
     if "IV" in only and not mnist:
@@ -137,66 +90,6 @@ def reproduce(
     return describe.experiments(results)
 
 
-def _writing(command: Command) -> Command:
-    """Declare a command that writes something for each row."""
-    arguments = [click.argument(name) for name in ("model", "store", "out")]
-    for decorate in reversed(
-        [
-            main.command(),
-            reporting,
-            with_runner(),
-            with_choice,
-            with_reading,
-            with_overwrite,
-            *arguments,
-        ]
-    ):
-        command = decorate(command)
-    return command
-
-
-@_writing
-@with_level
-def predict(level: float, **arguments: Any) -> Report:
-    """Write MODEL's prediction, interval and novelty for each row of STORE to OUT."""
-    from streamproj.model.outputs import assessed_prediction
-
-    return _write(partial(assessed_prediction, level), **arguments)
-
-
-@_writing
-def project(**arguments: Any) -> Report:
-    """Write each row of STORE to OUT as coordinates on MODEL's manifold."""
-    from streamproj.model.outputs import coordinates
-
-    return _write(coordinates, **arguments)
-
-
-def _write(
-    output: "Output",
-    model: str,
-    store: str,
-    out: str,
-    overwrite: bool,
-    choice: "Choice",
-    reading: Reading,
-    start_runner: RunnerFactory,
-) -> Report:
-    from streamproj.cli.sources import opened
-    from streamproj.files.export import is_table_path
-    from streamproj.model.file import load_model
-    from streamproj.pipeline.apply import write_outputs
-    from streamproj.storage.locations import check_output
-
-    fitted = load_model(model)
-    check_output(out, model, store, overwrite=overwrite, is_file=is_table_path(out))
-    with opened(store, reading, out) as table:
-        view = fitted.schema.view(table, choice)
-        with start_runner() as runner:
-            n_rows = write_outputs(output, fitted, view, out, runner, overwrite=overwrite)
-    return {"rows": n_rows, "output": out}, f"Wrote {n_rows:,} rows to {out}."
-
-
 @main.command()
 @reporting
 @with_runner()
@@ -208,7 +101,7 @@ def evaluate(
     model: str, store: str, choice: "Choice", reading: Reading, start_runner: RunnerFactory
 ) -> Report:
     """Measure MODEL's error on the labelled rows of STORE."""
-    from streamproj.cli import describe
+    from streamproj import describe
     from streamproj.cli.sources import opened
     from streamproj.model.file import load_model
     from streamproj.pipeline.apply import evaluate
@@ -219,37 +112,6 @@ def evaluate(
         view = fitted.schema.view(table, choice, with_targets=True)
         with start_runner() as runner:
             return describe.scores(*evaluate(fitted, view, runner))
-
-
-@main.command()
-@reporting
-@with_runner()
-@click.option(
-    "--half-life",
-    type=click.IntRange(0),
-    metavar="ROWS",
-    help="Halve the weight of a row each time this many follow. The model remembers it; 0 ends it.",
-)
-@with_reading
-@click.argument("model")
-@click.argument("store")
-def update(
-    model: str, store: str, half_life: int | None, reading: Reading, start_runner: RunnerFactory
-) -> Report:
-    """Fold the rows and labels of STORE that MODEL has not seen into a new version of it."""
-    from streamproj.cli import describe
-    from streamproj.cli.sources import opened
-    from streamproj.model.file import load_model, read_pointer, save_model
-    from streamproj.pipeline.update import update
-
-    pointer = read_pointer(model)
-    fitted = load_model(model, pointer.versions[-1])
-    fitted.require_network()
-    with opened(store, reading, model) as table, start_runner() as runner:
-        updated = update(fitted, table, runner, half_life)
-    if is_changed := updated.model is not fitted:
-        save_model(updated.model, model, follows=pointer)
-    return describe.update(updated, read_pointer(model).versions[-1], is_changed=is_changed)
 
 
 @main.command()
@@ -273,7 +135,7 @@ def inspect(
     store_or_model: str, choice: "Choice", reading: Reading, start_runner: RunnerFactory
 ) -> Report:
     """Show a store's columns and their quality, or a model's settings and error."""
-    from streamproj.cli import describe
+    from streamproj import describe
     from streamproj.cli.sources import opened
     from streamproj.model.file import is_model, load_model, read_pointer
     from streamproj.pipeline.survey import column_statistics

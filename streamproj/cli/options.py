@@ -65,23 +65,31 @@ def _choice(**values: Any) -> Any:
     return Choice(**values)
 
 
-def _runner_factory(scheduler: str | None, workers: int | None) -> RunnerFactory:
+def _jobs(**values: Any) -> Any:
+    from streamproj.jobs.client import Jobs
+
+    return Jobs(**values)
+
+
+def _runner_factory(scheduler: str | None, workers: int | None, tls: str | None) -> RunnerFactory:
     """Put off starting a cluster until the command has checked its arguments."""
     if scheduler and workers:
         raise InputError("Give --scheduler or --workers, not both.")
 
     @contextmanager
     def start() -> Iterator["Runner"]:
+        from streamproj.pipeline.progress import bars
         from streamproj.pipeline.runner import Runner, Threads
 
         if not (scheduler or workers):
-            yield Runner(Threads(), shows_progress=True)
+            yield Runner(Threads(), bars)
             return
 
-        from streamproj.pipeline.cluster import Cluster, local_cluster, remote_cluster
+        from streamproj.pipeline.cluster import Cluster
+        from streamproj.pipeline.connect import local_cluster, remote_cluster
 
-        with remote_cluster(scheduler) if scheduler else local_cluster(workers or 1) as client:
-            yield Runner(Cluster(client), shows_progress=True)
+        with remote_cluster(scheduler, tls) if scheduler else local_cluster(workers or 1) as client:
+            yield Runner(Cluster(client), bars)
 
     return start
 
@@ -104,6 +112,27 @@ _TARGET_OPTION = click.Option(
     help="A column to predict, in place of y.",
 )
 
+_TLS_OPTION = click.Option(
+    ["--tls"],
+    metavar="FOLDER",
+    envvar="STREAMPROJ_TLS",
+    show_envvar=True,
+    help="The cluster's certificates.",
+)
+
+with_jobs = bundle(
+    "jobs",
+    _jobs,
+    click.Option(
+        ["--jobs", "location"],
+        metavar="URL",
+        help="Where jobs are recorded.  [default: STREAMPROJ_JOBS, or ~/.streamproj/jobs]",
+    ),
+    click.Option(
+        ["--scheduler"], metavar="ADDRESS", help="The cluster.  [default: STREAMPROJ_SCHEDULER]"
+    ),
+    _TLS_OPTION,
+)
 with_settings = bundle(
     "settings", lambda **values: checked_settings(values), *map(_setting_option, fields(Settings))
 )
@@ -120,14 +149,15 @@ with_overwrite = click.option("--overwrite", is_flag=True, help="Replace the out
 
 
 def with_runner(default_workers: int | None = None) -> Callable[[Command], Command]:
-    def build(scheduler: str | None, workers: int | None) -> RunnerFactory:
-        return _runner_factory(scheduler, workers or (None if scheduler else default_workers))
+    def build(scheduler: str | None, workers: int | None, tls: str | None) -> RunnerFactory:
+        return _runner_factory(scheduler, workers or (None if scheduler else default_workers), tls)
 
     otherwise = f"default: {default_workers}" if default_workers else "default: threads, no cluster"
     return bundle(
         "start_runner",
         build,
         click.Option(["--scheduler"], metavar="ADDRESS", help="Run on this Dask cluster."),
+        _TLS_OPTION,
         click.Option(
             ["--workers"],
             type=click.IntRange(1, 1024),

@@ -34,7 +34,7 @@ _converter.register_structure_hook(Settings, lambda values, _: checked_settings(
 
 class Pointer(NamedTuple):
     versions: list[int]  # The complete ones. The last is current.
-    stamp: str  # New with each change.
+    stamp: str  # New with each change. A job uses its id.
 
 
 def is_model(location: Location) -> bool:
@@ -46,7 +46,12 @@ def read_pointer(location: Location) -> Pointer:
 
 
 def save_model(
-    model: Model, location: Location, *, overwrite: bool = False, follows: Pointer | None = None
+    model: Model,
+    location: Location,
+    *,
+    overwrite: bool = False,
+    follows: Pointer | None = None,
+    stamp: str | None = None,
 ) -> None:
     """Add a version to the model at `location`. Only with `overwrite` replace another store.
 
@@ -58,13 +63,13 @@ def save_model(
         adds_version = False  # `staged` decides whether whatever is there may go.
     if not adds_version:
         with staged(location, overwrite=overwrite) as root:
-            _add_version(root, model, [])
+            _add_version(root, model, [], stamp)
         return
     with sole_writer(location):
         root, pointer = _open(location, "r+")
         if follows not in (None, pointer):
             raise InputError(f"{location} was changed meanwhile. Nothing was saved; try again.")
-        _add_version(root, model, pointer.versions)
+        _add_version(root, model, pointer.versions, stamp)
 
 
 def roll_back(location: Location) -> list[int]:
@@ -102,18 +107,19 @@ def _open(location: Location, mode: Literal["r", "r+"] = "r") -> tuple[zarr.Grou
     return root, Pointer(pointer["versions"], pointer["stamp"])
 
 
-def _point_to(root: zarr.Group, versions: list[int]) -> None:
-    root.attrs[_POINTER] = {"format": FORMAT, "versions": versions, "stamp": uuid.uuid4().hex}
+def _point_to(root: zarr.Group, versions: list[int], stamp: str | None = None) -> None:
+    stamp = stamp or uuid.uuid4().hex
+    root.attrs[_POINTER] = {"format": FORMAT, "versions": versions, "stamp": stamp}
 
 
-def _add_version(root: zarr.Group, model: Model, earlier: list[int]) -> None:
+def _add_version(root: zarr.Group, model: Model, earlier: list[int], stamp: str | None) -> None:
     versions = root.require_group("versions")
     present = [int(name) for name in versions.group_keys()]  # A killed save may have left one.
     number = max(present, default=0) + 1
     group = versions.create_group(str(number))
     group.attrs["model"] = _write_arrays(_converter.unstructure(model), group, ())
     kept = [*earlier, number][-_KEPT_VERSIONS:]
-    _point_to(root, kept)
+    _point_to(root, kept, stamp)
     for stale in set(present) - set(kept):
         del versions[str(stale)]
 

@@ -1,6 +1,7 @@
 """Passes that use a fitted model: predict, project, evaluate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,33 +16,50 @@ from streamproj.pipeline.runner import Runner
 from streamproj.pipeline.survey import check_rows_chosen
 from streamproj.rows import Rows
 from streamproj.sampling.moments import Moments
-from streamproj.storage.locations import Location, staged_path
+from streamproj.storage.layouts import open_table
+from streamproj.storage.locations import Location, staged, staged_path
 from streamproj.storage.table import GROUP, TIME
 from streamproj.storage.view import View
-from streamproj.storage.writer import write_store
+from streamproj.storage.writer import StoreWriter
 
 
 def write_outputs(
     output: Output, model: Model, view: View, location: Location, runner: Runner, *, overwrite: bool
 ) -> int:
     """Write an output for each row, beside its time and group, and return the number of rows."""
+    work = partial(_with_context, output, model, view.is_filtered)
+    if is_table_path(location):
+        with staged_path(location, overwrite=overwrite, is_file=True) as path:
+            columns = map(partial(_as_columns, model.schema), runner.map("Write", view, work))
+            check_rows_chosen(n_rows := write_table(path, columns), view)
+        return n_rows
+
+    job_id = runner.job.id if runner.job else None
+    if job_id and (earlier := _rows_written_by(job_id, location)):
+        return earlier
     targets = {"columns": [target.label for target in model.schema.targets]}
     attributes = dict.fromkeys(("prediction", "low", "high"), targets)
     attributes["novelty_channel"] = {"channels": model.schema.input_labels}
+    checkpoint = runner.checkpoint("Write", view.plan)
+    with staged(location, overwrite=overwrite, key=job_id) as group:
+        n_blocks, n_rows = (list(group.array_keys()) and checkpoint.saved) or (0, 0)
+        n_blocks *= n_rows > 0
+        writer = StoreWriter(group, attributes, n_rows)
+        for batch in runner.map("Write", view, work, skip=n_blocks):
+            writer.append(batch)
+            n_blocks += 1
+            if checkpoint.is_due():
+                checkpoint.save((n_blocks, writer.publish()))
+        check_rows_chosen(writer.publish(), view)
+        return writer.finish(job_id)
 
-    def batches() -> Iterator[Outputs]:
-        n_rows = 0
-        for batch in runner.map(
-            "Write", view, partial(_with_context, output, model, view.is_filtered)
-        ):
-            n_rows += len(next(iter(batch.values())))
-            yield batch
-        check_rows_chosen(n_rows, view)
 
-    if not is_table_path(location):
-        return write_store(location, batches(), attributes, overwrite=overwrite)
-    with staged_path(location, overwrite=overwrite, is_file=True) as path:
-        return write_table(path, map(partial(_as_columns, model.schema), batches()))
+def _rows_written_by(job_id: str, location: Location) -> int:
+    """A job may have died between putting its output in place and saying so."""
+    with suppress(InputError):
+        if (table := open_table(location)).snapshot().store_id == job_id:
+            return table.n_rows
+    return 0
 
 
 def _as_columns(schema: Schema, batch: Outputs) -> Outputs:

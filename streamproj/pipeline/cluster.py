@@ -1,43 +1,29 @@
-"""Running tasks on a Dask cluster, and starting or reaching one."""
+"""Running tasks on a Dask cluster."""
 
-import logging
+import pickle
+import threading
+import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
+import cloudpickle
 import dask
 import numpy as np
-from distributed import Client, LocalCluster, Worker, WorkerPlugin, get_worker
+from distributed import Client, KilledWorker, Reschedule, get_worker
 
 from streamproj.errors import InputError
-from streamproj.linalg import one_blas_thread
 from streamproj.pipeline.runner import Tasks, Work, combine, summarise
 from streamproj.storage.blocks import Block
+from streamproj.version import build, check_build
 
-_PATIENCE_SECONDS = 10
-_WORKER_ENVIRONMENT = {
-    "NUMBA_NUM_THREADS": 1,
-    "ZARR_THREADING__MAX_WORKERS": 1,
-    # Dask's default has every large array fetched from the kernel afresh, page by page.
-    "MALLOC_TRIM_THRESHOLD_": 16 << 20,
-    "MALLOC_MMAP_THRESHOLD_": 6 << 20,
-    "MALLOC_ARENA_MAX": 1,
-}
-
-
-class _SharedWork(WorkerPlugin):
-    """Brings a pass's model to each worker once, also to those that join later."""
-
-    def __init__(self, work: Work[Any]) -> None:
-        self.work = work
-
-    def setup(self, worker: Worker) -> None:
-        self._limit = one_blas_thread()
-
-    def teardown(self, worker: Worker) -> None:
-        self._limit.__exit__(None, None, None)
+_MOST_WORKS_KEPT = 4
+_works: dict[str, Work[Any]] = {}
+_unpacking = threading.Lock()
 
 
 class Cluster:
@@ -46,21 +32,32 @@ class Cluster:
 
     @contextmanager
     def tasks(self, work: Work[Any]) -> Iterator[Tasks]:
-        client, name = self._client, f"streamproj-{uuid.uuid4().hex}"
+        client, name = self._client, uuid.uuid4().hex
+        # As a task's result, the model reaches workers that join late, and outlives those that die.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            packed = client.submit(bytes, cloudpickle.dumps(work), key=f"work-{name}")
 
         def start(blocks: list[Block]) -> Any:
             pieces = [{k: self._sent(piece) for k, piece in b.pieces.items()} for b in blocks]
             empty = [replace(block, pieces={}) for block in blocks]
-            return client.submit(_summarise, name, empty, pieces, pure=False)
+            return client.submit(_summarise, build(), name, packed, empty, pieces, pure=False)
 
         def merge(left: Any, right: Any) -> Any:
             return client.submit(combine, left, right, pure=False, priority=1)
 
-        client.register_plugin(_SharedWork(work), name=name)
+        @lru_cache(maxsize=1)
+        def n_threads(second: int) -> int:
+            return sum(client.nthreads().values())
+
         try:
-            yield Tasks(start, merge, max(sum(client.nthreads().values()), 1))
-        finally:
-            client.unregister_worker_plugin(name)
+            yield Tasks(start, merge, lambda: n_threads(int(time.monotonic())))
+        except KilledWorker:
+            raise InputError(
+                "One task was running each time that several workers died. They may lack "
+                "memory: give each thread 1 GiB, and more for chunks above 100 MB."
+            ) from None
+        except CancelledError as error:
+            raise ConnectionError(f"The scheduler was lost, or gave up the work: {error}") from None
 
     def _sent(self, piece: Any) -> Any:
         """Leave stored rows for the worker to read, and have the others brought to it."""
@@ -71,44 +68,21 @@ class Cluster:
         return piece
 
 
-def _summarise(name: str, blocks: list[Block], pieces: list[dict[str, Any]]) -> Any:
-    shared = get_worker().plugins[name]
-    assert isinstance(shared, _SharedWork)
-    return summarise(
-        shared.work, [replace(b, pieces=p) for b, p in zip(blocks, pieces, strict=True)]
-    )
+def _summarise(
+    wanted_build: str, name: str, packed: bytes, blocks: list[Block], pieces: list[dict[str, Any]]
+) -> Any:
+    worker = get_worker()
+    check_build(f"The worker {worker.address}", build(), wanted_build)
+    with _unpacking:  # Once for each process, since it builds its search on first use.
+        work = _works.get(name) or _works.setdefault(name, pickle.loads(packed))
+        for stale in list(_works)[:-_MOST_WORKS_KEPT]:
+            del _works[stale]
+    task = worker.state.tasks[worker.get_current_task()]
 
+    def wanted() -> Iterator[Block]:
+        for block, own in zip(blocks, pieces, strict=True):
+            if task.state == "cancelled":  # Dask cannot stop a running task.
+                raise Reschedule  # It may yet be wanted again, and an error would then stick.
+            yield replace(block, pieces=own)
 
-@contextmanager
-def local_cluster(n_workers: int) -> Iterator[Client]:
-    """Start one-thread worker processes that listen on loopback alone."""
-    key = "distributed.nanny.pre-spawn-environ"
-    with (
-        dask.config.set({key: dask.config.get(key) | _WORKER_ENVIRONMENT}),
-        LocalCluster(
-            n_workers=n_workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,  # A task's error reaches the caller, who reports it.
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
-
-@contextmanager
-def remote_cluster(address: str) -> Iterator[Client]:
-    try:
-        client = Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=6 * _PATIENCE_SECONDS)
-        except TimeoutError:
-            raise InputError(
-                f"The scheduler at {address} has had no worker for a minute."
-            ) from None
-        yield client
+    return summarise(work, wanted())

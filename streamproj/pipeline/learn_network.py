@@ -91,7 +91,7 @@ def learn_network(
         sample, int(survey.labels.count.max()), settings.n_units, settings.tune
     )
     mixing = _kernel_mixing(u, projection.embedding.shape[1] if weight else 0, kernel.balance)
-    with runner.progress("Tune", capacity.n_tuned * capacity.n_steps, "steps") as advance:
+    with runner.progress("Tune", capacity.n_tuned * capacity.n_steps, "steps", 0) as advance:
         members, extent, out_of_fold = select(
             sample, capacity, parts[-1].shape[1], mixing, kernel.reach, seed, advance
         )

@@ -1,8 +1,7 @@
 """Running a pass: the same tasks and the same merge tree, on threads or on a cluster."""
 
-import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -10,38 +9,40 @@ from functools import reduce
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from joblib import cpu_count
-from tqdm import tqdm
 
 from streamproj.linalg import one_blas_thread
+from streamproj.pipeline.progress import Advance, Progress, silent
 from streamproj.rows import Rows
 from streamproj.storage.blocks import Block
-from streamproj.storage.view import View
+from streamproj.storage.view import Plan, View
 
 Result = TypeVar("Result")
 Work = Callable[[Rows], Result]
-_TASKS_IN_FLIGHT_PER_THREAD = 1.5
-_TALLEST = 1  # Subtrees this tall join a running total, so that few summaries ever wait to merge.
+_TASKS_IN_FLIGHT_PER_THREAD = 2
+_MOST_TREES_WAITING = 2
 
 
 def combine(left: Any, right: Any) -> Any:
-    """Merge two summaries, or two like tuples of summaries."""
+    """Merge two summaries, or two like tuples of summaries. None stands for no rows."""
+    if left is None or right is None:
+        return right if left is None else left
     if isinstance(left, tuple):
         return getattr(left, "_make", tuple)(map(combine, left, right))
-    return None if left is None else left.combine(right)
+    return left.combine(right)
 
 
-def summarise(work: Work[Result], blocks: list[Block]) -> Result:
+def summarise(work: Work[Result], blocks: Iterable[Block]) -> Result:
     """The task that every pass is made of."""
     with one_blas_thread():
         return reduce(combine, (work(block.read()) for block in blocks))
 
 
 class Tasks(NamedTuple):
-    """Starts the tasks of one pass. Both functions return futures."""
+    """Starts the tasks of one pass. The first two functions return futures."""
 
     summarise: Callable[[list[Block]], Any]
     merge: Callable[[Any, Any], Any]
-    n_threads: int
+    n_threads: Callable[[], int]  # Workers may join and leave.
 
 
 class Backend(Protocol):
@@ -57,86 +58,132 @@ class Threads:
             # Tasks start in order, so both sides are under way before this waits for them.
             return pool.submit(lambda: combine(left.result(), right.result()))
 
-        pool = ThreadPoolExecutor(n_threads := cpu_count())
+        pool = ThreadPoolExecutor(count := cpu_count())
         try:
-            with one_blas_thread():
-                yield Tasks(lambda blocks: pool.submit(summarise, work, blocks), merge, n_threads)
+            yield Tasks(lambda blocks: pool.submit(summarise, work, blocks), merge, lambda: count)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+class Checkpoint:
+    """Where one step keeps what it has done. Outside a job, nothing is kept."""
+
+    saved: Any = None
+
+    def is_due(self) -> bool:
+        return False
+
+    def save(self, state: Any) -> None:
+        """Replace the saved state."""
+
+
+class Job(Protocol):
+    id: str
+
+    def checkpoint(self, label: str, plan: Plan | None) -> Checkpoint:
+        """Return the next step's checkpoint. Every attempt takes the same steps, in order."""
 
 
 @dataclass(frozen=True)
 class Runner:
     backend: Backend
-    shows_progress: bool = False
+    progress: Progress = silent
+    job: Job | None = None
+
+    def checkpoint(self, label: str, plan: Plan | None = None) -> Checkpoint:
+        return self.job.checkpoint(label, plan) if self.job else Checkpoint()
+
+    def step(self, label: str, compute: Callable[[], Result]) -> Result:
+        """Compute something here, unless an earlier attempt has."""
+        checkpoint = self.checkpoint(label)
+        if checkpoint.saved is not None:
+            return checkpoint.saved
+        with self.progress(label, 0, "", 0):
+            checkpoint.save(result := compute())
+        return result
 
     def reduce(
-        self, label: str, view: View, work: Work[Result], only: list[list[range]] | None = None
+        self, label: str, view: View, work: Work[Result], only: Sequence[list[range]] | None = None
     ) -> Result:
-        """Summarise every block, or `only` some, and merge in a tree fixed by the plan."""
-        subtrees: list[tuple[int, Any]] = []
+        """Summarise every block, or `only` some, and merge in an order fixed by the plan.
 
-        def start(tasks: Tasks, spans: list[range]) -> Any:
-            height, future = 0, tasks.summarise([view.block(span) for span in spans])
-            while subtrees and subtrees[-1][0] == height:
-                height, future = min(height + 1, _TALLEST), tasks.merge(subtrees.pop()[1], future)
-            subtrees.append((height, future))
-            return future
-
+        Runs of tasks are merged as trees where they ran, and the trees are added up here. So the
+        scheduler can forget each tree, and a dead worker costs only those under way.
+        """
+        plan, checkpoint = only or view.plan, self.checkpoint(label, view.plan)
         n_rows = sum(len(span) for spans in only for span in spans) if only else len(view.rows)
-        with self.backend.tasks(work) as tasks:
-            deque(self._run(label, n_rows, tasks, only or view.plan.tasks(), start), maxlen=0)
-            future = subtrees.pop()[1]
-            while subtrees:
-                future = tasks.merge(subtrees.pop()[1], future)
-            return future.result()
+        total: Any
+        n_tasks_done, n_rows_done, total = checkpoint.saved or (0, 0, None)
+        if n_tasks_done == len(plan):
+            return total
+        tree_size = 1 << max(len(plan).bit_length() // 2 - 1, 1)
+        subtrees: list[tuple[int, Any]] = []
+        trees: deque[tuple[Any, int, int]] = deque()
 
-    def map(self, label: str, view: View, work: Work[Result]) -> Iterator[Result]:
-        """Yield each block's result, in order."""
+        def started(tasks: Tasks, n_rows_started: int) -> Iterator[tuple[Any, int]]:
+            for number in range(n_tasks_done, len(plan)):
+                future = leaf = tasks.summarise([view.block(span) for span in plan[number]])
+                n_rows_started += (count := sum(map(len, plan[number])))
+                size, ends_tree = 1, (number + 1) % tree_size == 0 or number + 1 == len(plan)
+                while subtrees and (ends_tree or subtrees[-1][0] == size):
+                    size, future = 2 * size, tasks.merge(subtrees.pop()[1], future)
+                if ends_tree:
+                    trees.append((future, number + 1, n_rows_started))
+                else:
+                    subtrees.append((size, future))
+                yield leaf, count
 
-        def start(tasks: Tasks, spans: list[range]) -> Any:
-            return tasks.summarise([view.block(span) for span in spans])
+        def add_oldest() -> None:
+            nonlocal total
+            future, *position = trees.popleft()
+            total = combine(total, future.result())
+            if checkpoint.is_due() or position[0] == len(plan):
+                checkpoint.save((*position, total))
 
-        singly = ([view.plan.span(block)] for block in view.plan.blocks)
-        with self.backend.tasks(work) as tasks:
-            for future in self._run(label, len(view.rows), tasks, singly, start):
+        with (
+            self.progress(label, n_rows, "rows", n_rows_done) as advance,
+            self.backend.tasks(work) as tasks,
+        ):
+            for _ in _finished(started(tasks, n_rows_done), tasks, advance):
+                most = _MOST_TREES_WAITING + _window(tasks) // tree_size
+                while trees and (trees[0][0].done() or len(trees) > most):
+                    add_oldest()
+            while trees:
+                add_oldest()
+        return total
+
+    def map(self, label: str, view: View, work: Work[Result], skip: int = 0) -> Iterator[Result]:
+        """Yield each block's result in order, leaving out the first `skip`."""
+        blocks = view.plan.blocks
+        done = view.plan.span(blocks[skip - 1]).stop - view.rows.start if skip else 0
+        with (
+            self.progress(label, len(view.rows), "rows", done) as advance,
+            self.backend.tasks(work) as tasks,
+        ):
+            spans = map(view.plan.span, blocks[skip:])
+            started = ((tasks.summarise([view.block(span)]), len(span)) for span in spans)
+            for future in _finished(started, tasks, advance):
                 yield future.result()
 
-    @contextmanager
-    def progress(self, label: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
-        """Yield a function that advances a bar. A log file gets one line instead."""
-        if not (self.shows_progress and total):
-            yield int
-            return
-        with tqdm(
-            desc=f"{label:<10}", total=total, unit=f" {unit}", unit_scale=True, disable=None
-        ) as bar:
-            if bar.disable:
-                print(f"{label}: {total:,} {unit}", file=sys.stderr)
-            yield bar.update
 
-    def _run(
-        self,
-        label: str,
-        n_rows: int,
-        tasks: Tasks,
-        plan: Iterable[list[range]],
-        start: Callable[[Tasks, list[range]], Any],
-    ) -> Iterator[Any]:
-        """Yield finished futures in order, with a bounded number of them under way."""
-        window: deque[tuple[Any, int]] = deque()
+def _window(tasks: Tasks) -> int:
+    return _TASKS_IN_FLIGHT_PER_THREAD * max(tasks.n_threads(), 1)
 
-        def oldest() -> Any:
-            future, count = window.popleft()
-            if error := future.exception():
-                raise error
-            advance(count)
-            return future
 
-        with self.progress(label, n_rows, "rows") as advance:
-            for spans in plan:
-                window.append((start(tasks, spans), sum(map(len, spans))))
-                if len(window) >= _TASKS_IN_FLIGHT_PER_THREAD * tasks.n_threads:
-                    yield oldest()
-            while window:
-                yield oldest()
+def _finished(started: Iterator[tuple[Any, int]], tasks: Tasks, advance: Advance) -> Iterator[Any]:
+    """Yield finished futures in order, with a bounded number of them under way."""
+    window: deque[tuple[Any, int]] = deque()
+
+    def oldest() -> Any:
+        future, count = window.popleft()
+        if error := future.exception():
+            raise error
+        advance(count)
+        return future
+
+    for future_and_count in started:
+        window.append(future_and_count)
+        while len(window) >= _window(tasks):
+            yield oldest()
+    while window:
+        yield oldest()

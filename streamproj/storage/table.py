@@ -1,13 +1,15 @@
 """Any source of rows as one table of numbered columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from math import prod
+from operator import lt
 from typing import Any, Self
 
 from streamproj.errors import InputError
 from streamproj.storage.commit import Commit
+from streamproj.storage.label_log import LabelsAsOf
 
 MOST_COLUMNS = 100_000
 TIME, GROUP = "time", "group"
@@ -23,6 +25,16 @@ class Column:
     @property
     def label(self) -> str:
         return self.name if self.name is not None else str(self.number)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """How much a store held at one moment."""
+
+    store_id: str | None
+    rows: int
+    label_position: int
+    n_channels: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +81,24 @@ class Table:
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.channels + self.labels
+
+    def snapshot(self) -> Snapshot:
+        commit = self.commit
+        store_id, position = (commit.store_id, commit.label_position) if commit else (None, 0)
+        return Snapshot(store_id, self.n_rows, position, len(self.channels))
+
+    def as_of(self, then: Snapshot) -> Self:
+        """Leave out the rows, labels and sensors that came later."""
+        now, arrays, commit = self.snapshot(), dict(self.arrays), self.commit
+        if now.store_id != then.store_id or any(map(lt, astuple(now)[1:], astuple(then)[1:])):
+            raise InputError(f"{self.name} is not the store that it was when the job began.")
+        if commit:
+            commit = replace(commit, rows=then.rows, label_position=then.label_position)
+        if isinstance(y := arrays.get("y"), LabelsAsOf):
+            arrays["y"] = replace(y, position=then.label_position)
+        channels = self.channels[: then.n_channels]
+        labels = tuple(replace(c, number=n) for n, c in enumerate(self.labels, len(channels)))
+        return type(self)(self.name, arrays, channels, labels, then.rows, commit)
 
 
 def _columns(

@@ -1,6 +1,6 @@
 """The chosen part of a table, and the plan that cuts it into blocks and tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -37,9 +37,12 @@ class Plan:
         start, stop = block * self.block_rows, (block + 1) * self.block_rows
         return range(max(start, self.rows.start), min(stop, self.rows.stop))
 
-    def tasks(self) -> Iterator[list[range]]:
-        for first in range(0, len(self.blocks), self.blocks_per_task):
-            yield [self.span(block) for block in self.blocks[first : first + self.blocks_per_task]]
+    def __len__(self) -> int:
+        return -(-len(self.blocks) // self.blocks_per_task)
+
+    def __getitem__(self, task: int) -> list[range]:
+        first = range(0, len(self.blocks), self.blocks_per_task)[task]
+        return [self.span(block) for block in self.blocks[first : first + self.blocks_per_task]]
 
     def glimpse(self, n_blocks: int) -> list[list[range]]:
         """Return tasks for a few blocks, spread from the first row to the last."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from streamproj.cli.options import Report
 from streamproj.model.model import Model
 from streamproj.model.network import Network
 from streamproj.pipeline.apply import Score
@@ -17,6 +16,8 @@ from streamproj.sampling.moments import Moments
 from streamproj.sampling.scaling import varies
 from streamproj.storage.table import GROUP, TIME, Column
 from streamproj.storage.view import View
+
+Report = tuple[dict[str, Any], str]
 
 
 def model(fitted: Model) -> Report:

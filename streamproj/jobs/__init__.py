@@ -1,0 +1,1 @@
+"""Work that outlives its client: submitted to a cluster, recorded in storage, and resumable."""

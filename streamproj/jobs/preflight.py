@@ -1,0 +1,46 @@
+"""Making sure, before any work, that a cluster's workers see what the client sees."""
+
+import asyncio
+from contextlib import ExitStack
+
+from distributed import Client
+
+from streamproj.errors import InputError
+from streamproj.jobs.record import Record
+from streamproj.pipeline.connect import check_builds, on_workers
+from streamproj.storage.layouts import open_table
+from streamproj.storage.locations import is_taken, scratch_beside
+
+
+def check_cluster(client: Client, record: Record) -> None:
+    check_builds(client)
+    order = record.submission().order
+    with ExitStack() as stack:
+        probe = None
+        if "://" not in order.output:  # A folder of the same name may be on another disk.
+            probe = stack.enter_context(scratch_beside(order.output)) / "probe"
+            probe.touch()
+        answers = on_workers(client, _look, record.files.location, record.id, probe and str(probe))
+    for address, answer in answers.items():
+        if answer:
+            raise InputError(
+                f"The worker {address} does not see what this client sees: {answer} "
+                "Use storage that all share at one path, or S3."
+            )
+
+
+async def _look(location: str, job_id: str, probe: str | None) -> str | None:
+    def look() -> str | None:
+        submission = Record(location, job_id).submission()
+        order = submission.order
+        open_table(order.store).as_of(submission.snapshot)
+        if order.command != "fit" and not is_taken(order.model):
+            return f"{order.model} does not exist."
+        if probe and not is_taken(probe):
+            return f"the folder of {order.output} is not shared."
+        return None
+
+    try:
+        return await asyncio.to_thread(look)  # Keeps the worker responsive.
+    except (InputError, OSError) as error:
+        return str(error)

@@ -1,0 +1,146 @@
+"""What storage holds about a job: its order, and the state of each attempt at it."""
+
+import json
+import secrets
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from cattrs.errors import BaseValidationError
+from cattrs.preconf.json import make_converter
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+
+from streamproj.errors import InputError
+from streamproj.orders import Order
+from streamproj.storage.locations import store_at
+from streamproj.storage.table import Snapshot
+
+FORMAT = 1
+SILENCE_SECONDS = 30  # A running attempt writes its state every second.
+State = Literal["queued", "running", "interrupted", "done", "failed", "cancelled"]
+_Stored = TypeVar("_Stored")
+_converter = make_converter()
+
+
+@dataclass(frozen=True)
+class Submission:
+    order: Order
+    snapshot: Snapshot
+    submitted: float
+    format: int = FORMAT
+
+
+@dataclass
+class Attempt:
+    """Its submitter writes it first. From then on, only the task that supervises it does."""
+
+    number: int
+    scheduler: str
+    build: str
+    n_fruitless: int = 0  # Attempts in a row before this one that died without saving anything.
+    state: State = "queued"
+    updated: float = field(default_factory=time.time)
+    has_saved: bool = False
+    step: str | None = None
+    done: int = 0
+    total: int = 0
+    unit: str = ""
+    seconds_left: float | None = None  # In this step.
+    error: str | None = None
+    result: dict[str, Any] | None = None
+    summary: str | None = None
+    log: list[str] = field(default_factory=list)
+
+
+class Folder:
+    """Small files under a path or an S3 prefix."""
+
+    def __init__(self, location: str, prefix: str = "") -> None:
+        self.location, self._prefix, self._store = location, prefix, store_at(location)
+        self._reader = store_at(location, read_only=True)
+
+    def read(self, name: str) -> bytes | None:
+        found = sync(self._reader.get(self._prefix + name, default_buffer_prototype()))
+        return None if found is None else found.to_bytes()
+
+    def write(self, name: str, content: bytes) -> None:
+        buffer = default_buffer_prototype().buffer.from_bytes(content)
+        sync(self._store.set(self._prefix + name, buffer))
+
+    def names(self, inside: str = "") -> list[str]:
+        async def listed() -> list[str]:
+            return [
+                name async for name in self._reader.list_dir((self._prefix + inside).strip("/"))
+            ]
+
+        return sorted(sync(listed()))
+
+    def delete(self, name: str) -> None:
+        sync(self._store.delete(self._prefix + name))
+
+    def clear(self, inside: str = "") -> None:
+        sync(self._store.delete_dir(self._prefix + inside))
+
+
+class Record:
+    def __init__(self, location: str, job_id: str) -> None:
+        self.id, self.files = job_id, Folder(location, f"{job_id}/")
+
+    @classmethod
+    def create(cls, location: str, order: Order, snapshot: Snapshot) -> "Record":
+        job_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+        record = cls(location, job_id)
+        record._write("job.json", Submission(order, snapshot, time.time()))
+        return record
+
+    def submission(self) -> Submission:
+        return self._read("job.json", Submission)
+
+    def attempt(self, number: int) -> Attempt:
+        return self._read(f"attempts/{number}.json", Attempt)
+
+    @property
+    def n_attempts(self) -> int:
+        return sum(name.endswith(".json") for name in self.files.names("attempts"))
+
+    def save(self, attempt: Attempt) -> None:
+        attempt.updated = time.time()
+        self._write(f"attempts/{attempt.number}.json", attempt)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.files.read("cancel") is not None
+
+    def set_cancelled(self, is_cancelled: bool) -> None:
+        if is_cancelled:
+            self.files.write("cancel", b"\n")
+        elif self.is_cancelled:
+            self.files.delete("cancel")
+
+    def is_superseded(self, attempt: Attempt) -> bool:
+        return self.files.read(f"attempts/{attempt.number + 1}.json") is not None
+
+    def state(self, attempt: Attempt) -> State:
+        """Add what the attempt cannot say itself: that it was cancelled, or has died."""
+        if attempt.state in ("done", "failed"):
+            return attempt.state
+        if self.is_cancelled:
+            return "cancelled"
+        is_silent = attempt.state == "running" and time.time() - attempt.updated > SILENCE_SECONDS
+        return "interrupted" if is_silent else attempt.state
+
+    def _write(self, name: str, value: Any) -> None:
+        self.files.write(name, _converter.dumps(value, indent=1).encode())
+
+    def _read(self, name: str, kind: type[_Stored]) -> _Stored:
+        place = f"{self.files.location}/{self.id}/{name}"
+        if (content := self.files.read(name)) is None:
+            raise InputError(f"{place} does not exist.")
+        try:
+            fields = json.loads(content)
+            if fields.get("format", FORMAT) > FORMAT:
+                raise InputError(f"{place} was written by a newer streamproj. Upgrade to read it.")
+            return _converter.structure(fields, kind)
+        except (json.JSONDecodeError, BaseValidationError):
+            raise InputError(f"{place} is damaged.") from None

@@ -1,0 +1,156 @@
+"""The Dask task that keeps a job alive: it runs the driver, and records how that fares.
+
+The driver is a process of its own, so it can be stopped at any moment, and never holds up the
+worker's tasks. Dask restarts this task if its worker dies.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from distributed import Client, Reschedule, Worker, fire_and_forget, get_client, get_worker, secede
+from distributed.core import Status
+
+from streamproj.errors import InputError
+from streamproj.jobs.record import Attempt, Record
+from streamproj.pipeline.connect import WORKER_ENVIRONMENT
+from streamproj.storage.locations import discard_staged
+from streamproj.version import build, check_build
+
+NEWS = "\x1e"  # Starts a driver's line that changes the attempt's fields. Others are its log.
+_BEAT_SECONDS = 1
+_MOST_FRUITLESS = 5
+_MOST_LOG_LINES, _LONGEST_LOG_LINE = 500, 2000
+_SECRET_NAME = re.compile("SECRET|PASSWORD|TOKEN|ACCESS_KEY")
+
+
+def launch(client: Client, record: Record, attempt: Attempt) -> None:
+    """Queue an attempt, and return once the scheduler will run it without this client."""
+    record.save(attempt)
+    arguments = record.files.location, record.id, attempt.number
+    future = client.submit(supervise, *arguments, key=_key(record, attempt), priority=10)
+    fire_and_forget(future)
+    while not (is_scheduled(client, record, attempt) or future.done()):
+        time.sleep(0.02)
+
+
+def is_scheduled(client: Client, record: Record, attempt: Attempt) -> bool:
+    def is_kept(key: str, dask_scheduler: Any) -> bool:
+        task = dask_scheduler.tasks.get(key)
+        return any(c.client_key == "fire-and-forget" for c in (task and task.who_wants) or ())
+
+    return client.run_on_scheduler(is_kept, _key(record, attempt))
+
+
+def supervise(location: str, job_id: str, number: int) -> None:
+    secede()  # Leaves this thread's place to the job's tasks.
+    worker, record = get_worker(), Record(location, job_id)
+    attempt = record.attempt(number)
+    if attempt.state == "queued" and _is_wanted(record, attempt):
+        try:
+            check_build(f"The worker {worker.address}", build(), attempt.build)
+            _drive(worker, record, attempt)
+        except InputError as error:
+            attempt.state, attempt.error = "failed", str(error)
+        _finish(record, attempt)
+    if _is_leaving(worker):
+        raise Reschedule
+    if attempt.state in ("running", "interrupted") and _is_wanted(record, attempt):
+        _start_again(record, attempt)
+
+
+def _drive(worker: Worker, record: Record, attempt: Attempt) -> None:
+    attempt.state = "running"
+    _log(attempt, f"Attempt {attempt.number} starts on {worker.address}.")
+    record.save(attempt)
+    security: Any = worker.security
+    tls = {
+        "require_encryption": security.require_encryption,
+        "tls_ca_file": security.tls_ca_file,
+        "tls_client_cert": security.tls_worker_cert,
+        "tls_client_key": security.tls_worker_key,
+    }
+    brief = {"jobs": record.files.location, "id": record.id, "scheduler": worker.scheduler.address}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "streamproj.jobs.driver"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {name: str(value) for name, value in WORKER_ENVIRONMENT.items()},
+        text=True,
+        errors="backslashreplace",
+    ) as driver:
+        print(json.dumps(brief | {"tls": tls}), file=driver.stdin, flush=True)
+        listener = threading.Thread(target=_listen, args=(driver.stdout, attempt))
+        listener.start()
+        try:
+            while listener.is_alive() and attempt.state == "running" and not _is_leaving(worker):
+                with suppress(InputError, OSError):  # Storage may come back.
+                    if not _is_wanted(record, attempt):
+                        break
+                    record.save(replace(attempt, state="running"))
+                listener.join(_BEAT_SECONDS)
+        finally:
+            driver.kill()
+            listener.join()
+
+
+def _listen(lines: Iterable[str], attempt: Attempt) -> None:
+    secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    for line in lines:
+        for secret in (secret for secret in secrets if len(secret) >= 8):
+            line = line.replace(secret, "***")
+        if line.startswith(NEWS) and line.endswith("}\n"):
+            vars(attempt).update(json.loads(line.removeprefix(NEWS)))
+        elif line.strip():
+            _log(attempt, line.rstrip())
+
+
+def _finish(record: Record, attempt: Attempt) -> None:
+    if attempt.state == "running":
+        attempt.state = "cancelled" if record.is_cancelled else "interrupted"
+    _log(attempt, attempt.error or f"Attempt {attempt.number} is {attempt.state}.")
+    record.save(attempt)
+    if attempt.state == "done":
+        record.files.clear("checkpoints")
+        discard_staged(record.submission().order.output, record.id)
+
+
+def _start_again(record: Record, attempt: Attempt) -> None:
+    """Hand over to a new task, since Dask gives up on one that has seen four workers die."""
+    n_fruitless = 0 if attempt.has_saved else attempt.n_fruitless + 1
+    if n_fruitless < _MOST_FRUITLESS:
+        following = Attempt(attempt.number + 1, attempt.scheduler, attempt.build, n_fruitless)
+        launch(get_client(), record, following)
+        return
+    attempt.state = "failed"
+    attempt.error = (
+        f"The job died {n_fruitless} times in a row without progress. Its driver needs 1 GiB of "
+        "memory beside a worker; see also the job's and the workers' logs."
+    )
+    _finish(record, attempt)
+
+
+def _is_wanted(record: Record, attempt: Attempt) -> bool:
+    return not (record.is_cancelled or record.is_superseded(attempt))
+
+
+def _is_leaving(worker: Worker) -> bool:
+    return worker.status not in (Status.running, Status.paused)
+
+
+def _log(attempt: Attempt, line: str) -> None:
+    stamped = f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {line[:_LONGEST_LOG_LINE]}"
+    attempt.log = [*attempt.log, stamped][-_MOST_LOG_LINES:]
+
+
+def _key(record: Record, attempt: Attempt) -> str:
+    return f"job-{record.id}-{attempt.number}"

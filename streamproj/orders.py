@@ -1,0 +1,151 @@
+"""The work that can be run at once or submitted as a job. Each order checks itself, then runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from streamproj.errors import InputError
+from streamproj.settings import checked_settings
+from streamproj.storage.choice import Choice, listing
+from streamproj.storage.locations import check_output
+from streamproj.storage.table import Table
+
+if TYPE_CHECKING:
+    from streamproj.describe import Report
+    from streamproj.pipeline.runner import Runner
+
+Run = Callable[["Runner"], "Report"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    command: Literal["fit"] = "fit"
+    store: str
+    model: str
+    choice: Choice = field(default_factory=Choice)
+    settings: dict[str, Any] = field(default_factory=dict)
+    overwrite: bool = False
+
+    @property
+    def output(self) -> str:
+        return self.model
+
+    def check_paths(self) -> None:
+        check_output(self.model, self.store, overwrite=self.overwrite)
+
+    def prepare(self, table: Table) -> Run:
+        settings, view = checked_settings(self.settings), self.choice.view(table)
+        if not view.targets:
+            raise InputError(
+                f"{table.name} marks no target. Name a --target among {listing(table.columns)}."
+            )
+
+        def run(runner: "Runner") -> "Report":
+            from streamproj import describe
+            from streamproj.model.file import save_model
+            from streamproj.pipeline.fit import fit
+
+            fitted = fit(view, settings, runner)
+
+            def save(stamp: str | None) -> None:
+                self.check_paths()
+                save_model(fitted, self.model, overwrite=self.overwrite, stamp=stamp)
+
+            _save_once(self.model, runner, save)
+            return describe.model(fitted)
+
+        return run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Write:
+    command: Literal["predict", "project"]
+    model: str
+    store: str
+    out: str
+    choice: Choice = field(default_factory=Choice)
+    level: float = 0.9
+    overwrite: bool = False
+
+    @property
+    def output(self) -> str:
+        return self.out
+
+    def check_paths(self) -> None:
+        from streamproj.files.export import is_table_path
+
+        is_file = is_table_path(self.out)
+        check_output(self.out, self.model, self.store, overwrite=self.overwrite, is_file=is_file)
+
+    def prepare(self, table: Table) -> Run:
+        from streamproj.model import outputs
+        from streamproj.model.calibration import check_level
+        from streamproj.model.file import load_model
+        from streamproj.pipeline.apply import write_outputs
+
+        current, output = load_model(self.model), outputs.coordinates
+        current.schema.view(table, self.choice)
+        if self.command == "predict":
+            check_level(self.level)
+            current.require_network()
+            output = partial(outputs.assessed_prediction, self.level)
+
+        def run(runner: "Runner") -> "Report":
+            # A job keeps its model, which later updates may push out of the model's file.
+            fitted = runner.step("Load", lambda: current)
+            view = fitted.schema.view(table, self.choice)
+            n_rows = write_outputs(output, fitted, view, self.out, runner, overwrite=self.overwrite)
+            return {"rows": n_rows, "output": self.out}, f"Wrote {n_rows:,} rows to {self.out}."
+
+        return run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    command: Literal["update"] = "update"
+    model: str
+    store: str
+    half_life: int | None = None
+
+    @property
+    def output(self) -> str:
+        return self.model
+
+    def check_paths(self) -> None:
+        from streamproj.model.file import read_pointer
+
+        read_pointer(self.model)
+
+    def prepare(self, table: Table) -> Run:
+        from streamproj import describe
+        from streamproj.model.file import load_model, read_pointer, save_model
+        from streamproj.pipeline.update import update
+
+        latest = read_pointer(self.model)
+        current = load_model(self.model, latest.versions[-1])
+        current.require_network()
+        current.schema.view(table, Choice(), with_targets=True)
+
+        def run(runner: "Runner") -> "Report":
+            pointer, fitted = runner.step("Load", lambda: (latest, current))
+            updated = update(fitted, table, runner, self.half_life)
+            if is_changed := updated.model is not fitted:
+                save = partial(save_model, updated.model, self.model, follows=pointer)
+                _save_once(self.model, runner, lambda stamp: save(stamp=stamp))
+            version = read_pointer(self.model).versions[-1]
+            return describe.update(updated, version, is_changed=is_changed)
+
+        return run
+
+
+Order = Fit | Write | Update
+
+
+def _save_once(model: str, runner: "Runner", save: Callable[[str | None], None]) -> None:
+    """A job may have died between saving its model and saying so."""
+    from streamproj.model.file import is_model, read_pointer
+
+    stamp = runner.job.id if runner.job else None
+    if not (stamp and is_model(model) and read_pointer(model).stamp == stamp):
+        save(stamp)
