@@ -1,16 +1,22 @@
+import pickle
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from zarr.core.sync import sync
 
 from streamproj import InputError
 from streamproj.model.schema import Schema
 from streamproj.rows import Rows
 from streamproj.storage.arguments import view_of
 from streamproj.storage.choice import Choice
+from streamproj.storage.durable import DurableStore
 from streamproj.storage.layouts import open_table
+from streamproj.storage.locations import absolute, discard_staged, staged, store_at
 from streamproj.storage.writer import write_store
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -23,7 +29,7 @@ def read(store, lags=(), **choice):
     view = Choice(**choice).view(open_table(store))
     view = Schema.of(view, lags).lagged(view)
     return Rows.concatenate(
-        [view.block(span).read() for task in view.plan.tasks() for span in task]
+        [view.block(span).read() for task in view.plan for span in task]
     )
 
 
@@ -207,3 +213,43 @@ def test_a_store_that_is_still_being_written_is_refused(tmp_path):
     with pytest.raises(InputError, match="unfinished"):
         write_store(tmp_path / "out.zarr", batches(), {})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("key", "chunk"), [("X", "c/0/0"), ("time", "c/0")])
+def test_a_lost_chunk_is_named_without_asking_for_the_others(plant, monkeypatch, key, chunk):
+    array = pickle.loads(pickle.dumps(open_table(plant).arrays[key]))
+    with monkeypatch.context() as patch:
+        patch.setattr(DurableStore, "exists", None)
+        np.asarray(array)
+    (plant / key / chunk).unlink()
+    with pytest.raises(InputError, match=f"plant.zarr/{key}/{chunk} is missing"):
+        np.asarray(array)
+
+
+def test_a_removed_store_is_not_read_as_fill_values(make_store):
+    array = open_table(store := make_store(X=X)).arrays["X"]
+    shutil.rmtree(store)
+    with pytest.raises(InputError, match="was removed"):
+        np.asarray(array)
+
+
+def test_reading_a_plain_store_creates_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert absolute("jobs") == str(tmp_path / "jobs")
+    for read_only in (True, False):
+        assert sync(store_at("jobs", read_only=read_only).get("record")) is None
+    assert not list(tmp_path.iterdir())
+
+
+def test_staging_with_a_key_outlasts_an_error(tmp_path):
+    out = tmp_path / "new" / "out.zarr"
+    for key in ("job/1", "other"):
+        with pytest.raises(ZeroDivisionError), staged(out, overwrite=False, key=key) as group:
+            group.create_array("X", data=X)
+            raise ZeroDivisionError
+    discard_staged(out, "other")
+    assert not out.exists()
+    with staged(out, overwrite=False, key="job/1"):
+        pass
+    assert_array_equal(read(out).X, X)
+    assert list(out.parent.iterdir()) == [out]

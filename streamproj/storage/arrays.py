@@ -1,15 +1,33 @@
 """Zarr arrays that are sliced in one process and read in another, with damage named."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
 
 import numpy as np
 import zarr
+from zarr.abc.store import ByteRequest
 from zarr.codecs import ZstdCodec
+from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
+from zarr.storage import StorePath, WrapperStore
 
 from streamproj.errors import InputError
+
+# asyncio carries a reader's context into Zarr's event loop, so each read has its own list.
+_absent: ContextVar[list[str]] = ContextVar("absent")
+
+
+class _Watched(WrapperStore):
+    """Notes the keys that a read did not find, which saves asking for each one beforehand."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        if (value := await self._store.get(key, prototype, byte_range)) is None:
+            _absent.get([]).append(key)
+        return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +39,12 @@ class StoredArray:
     rows: range
     complete: bool  # Every chunk was written, so an absent one is lost rather than empty.
     decoded: Any = None  # An xarray variable that applies the array's CF encoding.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.array.store, _Watched):
+            path = StorePath(_Watched(self.array.store), self.array.path)
+            watched = zarr.AsyncArray(self.array.metadata, path, self.array.config)  # type: ignore
+            object.__setattr__(self, "array", zarr.Array(watched))
 
     @classmethod
     def whole(cls, array: zarr.Array, name: str, *, complete: bool = False) -> Self:
@@ -38,15 +62,21 @@ class StoredArray:
         return replace(self, rows=self.rows[rows])
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        self._check_present()
         source = self.array if self.decoded is None else self.decoded
+        absent: list[str] = []
+        token = _absent.set(absent)
         try:
-            return np.asarray(source[self.rows.start : self.rows.stop], dtype=dtype)
-        except MemoryError:
+            values = np.asarray(source[self.rows.start : self.rows.stop], dtype=dtype)
+        except (MemoryError, InputError):
             raise
         except Exception:  # Each codec has errors of its own.
+            self._check_absent(absent)
             self._name_corrupt_chunk()
             raise
+        finally:
+            _absent.reset(token)
+        self._check_absent(absent)
+        return values
 
     def _chunks(self) -> dict[str, tuple[slice, ...]]:
         """Map the key of each stored object under these rows to its part of the array."""
@@ -63,27 +93,26 @@ class StoredArray:
             for at in product(*grid)
         }
 
-    def _exists(self, key: str) -> bool:
-        return sync((self.array.store_path / key).exists())
-
-    def _check_present(self) -> None:
+    def _check_absent(self, keys: list[str]) -> None:
         # Zarr reads whatever is absent as fill values, even a whole store.
-        absent = [key for key in self._chunks() if not self._exists(key)] if self.complete else []
+        if not keys:
+            return
         metadata = "zarr.json" if self.array.metadata.zarr_format == 3 else ".zarray"
-        if (absent or not self.complete) and not self._exists(metadata):
+        if not sync((self.array.store_path / metadata).exists()):
             raise InputError(
                 f"{self.name} cannot be found from this process. It was removed, or the workers "
                 "do not share this path."
             )
-        if absent:
-            raise InputError(
-                f"The chunk {self.name}/{absent[0]} is missing. Restore it from a backup."
-            )
+        if self.complete:
+            key = min(keys).removeprefix(f"{self.array.path}/")
+            raise InputError(f"The chunk {self.name}/{key} is missing. Restore it from a backup.")
 
     def _name_corrupt_chunk(self) -> None:
         for key, part in self._chunks().items():
             try:
                 self.array[part]
+            except InputError:
+                raise
             except Exception as error:
                 raise InputError(f"The chunk {self.name}/{key} is corrupt: {error}") from None
 

@@ -130,12 +130,8 @@ def _sensor_variables(members: dict[str, zarr.Array], name: str) -> dict[str, za
 def _stored(
     arrays: dict[str, zarr.Array], paths: dict[str, str], *, complete: bool
 ) -> dict[str, StoredArray]:
-    return {
-        key: replace(
-            StoredArray.whole(array, paths[key], complete=complete), decoded=_cf_decoded(array)
-        )
-        for key, array in arrays.items()
-    }
+    stored = {key: StoredArray.whole(arrays[key], paths[key], complete=complete) for key in arrays}
+    return {key: replace(one, decoded=_cf_decoded(one.array)) for key, one in stored.items()}
 
 
 def _cf_decoded(array: zarr.Array) -> Any:
@@ -155,6 +151,11 @@ def _cf_decoded(array: zarr.Array) -> Any:
     attributes.pop("coordinates", None)
     lazy = LazilyIndexedArray(ZarrArrayWrapper(array))
     variable = xr.Variable([f"axis_{i}" for i in range(array.ndim)], lazy, attributes)
-    return xr.decode_cf(
-        xr.Dataset({"values": variable}), decode_times=_is_time(array), decode_timedelta=False
-    )["values"].variable
+    try:
+        return xr.decode_cf(
+            xr.Dataset({"values": variable}), decode_times=_is_time(array), decode_timedelta=False
+        )["values"].variable
+    except ValueError as error:
+        if isinstance(error.__context__, InputError):  # xarray blames a failed read on the units.
+            raise error.__context__ from None
+        raise

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -25,6 +25,9 @@ class LocalPlace:
     @property
     def local(self) -> Path:
         return self.path
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        return scratch_folder(self.path)  # The system's own is often small, or in memory.
 
     def store(self, *, read_only: bool = False) -> Store:
         return DurableStore(self.path, read_only=read_only)
@@ -70,7 +73,7 @@ class LocalPlace:
     def staged_path(self, check: Callable[[], None], key: str | None = None) -> Iterator[Path]:
         with (
             self.lock() if self._lock_file.exists() else nullcontext(),
-            scratch_folder(self.path) if key is None else nullcontext(self._area(key)) as area,
+            self.scratch() if key is None else nullcontext(self._area(key)) as area,
         ):
             new = area / self.path.name
             try:

@@ -12,7 +12,7 @@ from zarr.abc.store import Store
 from zarr.errors import NodeNotFoundError
 
 from streamproj.errors import InputError
-from streamproj.storage.local import LocalPlace, scratch_folder
+from streamproj.storage.local import LocalPlace
 from streamproj.storage.place import Busy, Place
 
 Location = str | os.PathLike[str]
@@ -62,7 +62,8 @@ def is_taken(location: Location) -> bool:
 
 
 def is_file(location: Location) -> bool:
-    return _place(location).is_file()
+    """Tell whether this is a file that can be opened on this machine."""
+    return isinstance(place := _place(location), LocalPlace) and place.is_file()
 
 
 def check_output(
@@ -116,8 +117,8 @@ def staged_path(output: Location, *, overwrite: bool, is_file: bool = True) -> I
 
 
 def scratch_beside(location: Location) -> AbstractContextManager[Path]:
-    """Yield a hidden folder on the same disk. The system's own is often small, or in memory."""
-    return scratch_folder(_place(location).local)
+    """Yield a hidden folder on the same disk, or for S3 in the system's temporary folder."""
+    return _place(location).scratch()
 
 
 @contextmanager
@@ -128,7 +129,7 @@ def sole_writer(location: Location) -> Iterator[None]:
 
 
 def beside(location: Location, suffix: str) -> Path:
-    """Return a local path for a side file."""
+    """Return a local path for a side file. For S3 it is in the working folder."""
     path = _place(location).local
     return path.with_name(path.name + suffix)
 
@@ -146,7 +147,14 @@ def _naming_busy(location: Location) -> Iterator[None]:
 
 
 def _place(location: Location) -> Place:
-    scheme, is_url, _ = os.fspath(location).partition("://")
+    text = os.fspath(location)
+    scheme, is_url, address = text.partition("://")
+    if is_url and scheme.lower() == "s3":
+        from streamproj.storage.s3.prefix import S3Place
+
+        return S3Place.parse(address)
+    if text.lower().startswith("s3:/"):  # It would become a local folder named "s3:".
+        raise InputError("An S3 location starts with s3://. Pass it as text, not as a Path.")
     if is_url:  # The rest of a URL may hold credentials.
-        raise InputError(f"{scheme}:// locations are not supported. Use a local or mounted path.")
-    return LocalPlace(Path(location).expanduser().resolve())
+        raise InputError(f"{scheme}:// locations are not supported. Use a path or s3://.")
+    return LocalPlace(Path(text).expanduser().resolve())

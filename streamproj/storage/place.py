@@ -30,7 +30,10 @@ class Place(Protocol):
 
     @property
     def local(self) -> Path:
-        """The path on this machine beside which scratch folders and side files go."""
+        """The path on this machine beside which side files go."""
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        """Yield a hidden folder on this machine."""
 
     def store(self, *, read_only: bool = False) -> Store: ...
 

@@ -1,0 +1,1 @@
+"""Stores on S3-compatible storage. Imported only when a location is an s3:// URL."""
