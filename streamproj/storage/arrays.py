@@ -43,7 +43,7 @@ class StoredArray:
     def __post_init__(self) -> None:
         if not isinstance(self.array.store, _Watched):
             path = StorePath(_Watched(self.array.store), self.array.path)
-            watched = zarr.AsyncArray(self.array.metadata, path, self.array.config)  # type: ignore
+            watched = zarr.AsyncArray(self.array.metadata, path, self.array.config)
             object.__setattr__(self, "array", zarr.Array(watched))
 
     @classmethod

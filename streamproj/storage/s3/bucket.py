@@ -44,7 +44,7 @@ _CAUSES = {
 class Bucket:
     def __init__(self, name: str, settings: dict[str, str]) -> None:
         self.name, self._answers = name, False
-        self._endpoint = next(filter(None, map(settings.get, _ENDPOINTS)), None)
+        self._endpoint = next((settings[key] for key in _ENDPOINTS if key in settings), None)
         if problem := self._problem(settings):
             raise StorageError(f"s3://{name} cannot be used: {problem}.")
         self.client = lru_cache(maxsize=32)(self._client)
@@ -86,7 +86,7 @@ class Bucket:
         for name, value in settings.items():
             if not value.isprintable():
                 return f"{name} holds a line break or another control character"
-        if self._endpoint and not _ENDPOINT.fullmatch(self._endpoint):
+        if self._endpoint is not None and not _ENDPOINT.fullmatch(self._endpoint):
             return "AWS_ENDPOINT_URL must look like https://host:port, with no credentials in it"
         return None
 

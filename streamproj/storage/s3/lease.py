@@ -32,7 +32,11 @@ class Lease:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        sync(self._acquire())
+        try:
+            sync(self._acquire())
+        except KeyboardInterrupt:
+            self._ended.set()  # The loop goes on, and would renew a lease that nobody holds.
+            raise
         held[self._url] = self
         try:
             yield

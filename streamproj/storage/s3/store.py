@@ -53,7 +53,7 @@ class BucketStore(ObjectStore):
         return bucket_named(self.name)
 
     @cached_property
-    def store(self) -> Any:  # type: ignore[override]
+    def store(self) -> Any:
         return self.bucket.client(self.prefix)
 
     def __reduce__(self) -> tuple[Any, ...]:
