@@ -168,3 +168,35 @@ def test_rollback_undoes_an_update_which_can_be_redone(plant):
     assert (facts := plant.update())["rows"] == 200 and facts["version"] == 3
     with pytest.raises(InputError, match="changed meanwhile"):
         save_model(load(plant.model).model_, plant.model, follows=stale)
+
+
+def export(path, span, y=Y):
+    pd.DataFrame(X, columns=list("abc")).assign(lab=y).iloc[span].to_csv(path, index=False)
+    return path
+
+
+def test_labels_that_a_new_export_adds_or_corrects_count(plant, tmp_path):
+    cli, path = plant.cli, tmp_path / "export.csv"
+    sparse = np.where(np.arange(3000) % 2, Y, np.nan)
+    options = "--target", "lab", "--no-tune", *QUICK_OPTIONS
+    cli.text("fit", export(path, range(600), sparse), plant.model, *options)
+    assert not cli.json("update", plant.model, path)["changed"]
+    wrong = Y + 0.01 * (np.arange(3000) == 7)
+    facts = cli.json("update", plant.model, export(path, range(800), wrong))
+    assert (facts["rows"], facts["late_labels"]) == (200, 300)
+    assert cli.json("update", plant.model, export(path, range(800)))["late_labels"] == 1
+    assert not cli.json("update", plant.model, path)["changed"]
+    plant.check_against_one_solve(X[:800], Y[:800])
+
+
+def test_forgetting_goes_on_from_one_file_to_the_next(plant, tmp_path):
+    cli, y = plant.cli, np.where(np.arange(3000) < 600, Y, -Y)
+    options = "--target", "lab", "--no-tune", *QUICK_OPTIONS
+    cli.text("fit", export(tmp_path / "0.csv", range(600), y), plant.model, *options)
+    predictions = []
+    for spans in ([range(600, 1200)], [range(600, 1150), range(1150, 1200)]):
+        for span in spans:
+            cli.text("update", plant.model, export(tmp_path / "1.csv", span, y), "--half-life", 200)
+        predictions.append(load(plant.model).predict(X_TEST))
+        cli.text("rollback", plant.model)
+    assert_allclose(*predictions, atol=1e-6)

@@ -24,6 +24,7 @@ from streamproj.storage.view import View
 
 _MOST_SPIKES = 0.05
 _LONGEST_STREAK = 20
+_ROUNDING = 1e-10
 _HALF_LIVES_READ = 50  # Older rows weigh less than the sums' rounding error.
 
 
@@ -66,18 +67,22 @@ def update(model: Model, table: Table, runner: Runner, half_life: int | None = N
     seen = next((position for position in model.positions if position.is_in(whole)), None)
     first = seen.first_row if seen else 0
     whole = replace(whole, rows=range(first, table.n_rows))
+    fitted, n_relabelled = model, 0
+    if seen and table.commit and table.commit.store_id != seen.store_id:
+        model, seen, n_relabelled = _relabelled(model, whole, seen, runner)
     fresh, revised, n_late = _terms(whole, seen, model.where)
     late = [term for term in revised if term.spans]
-    if not (fresh or late or half_life != had_half_life):
-        return Updated(model, 0, 0)
+    if not (fresh or late or n_relabelled or half_life != had_half_life):
+        return Updated(fitted, 0, 0)
 
     updated, has_moved = _with_terms(model, fresh, revised, runner)
     position = replace(Position.after(whole), until=None)
     others = tuple(other for other in model.positions if other is not seen)
     updated = replace(updated, positions=(*others, position))
     if half_life:
-        goes_on = half_life == had_half_life and seen is model.positions[-1] and not has_moved
-        decay = 0.5 ** ((table.n_rows - seen.rows) / half_life) if seen else 0
+        goes_on = half_life == had_half_life and not (has_moved or n_relabelled)
+        goes_on &= seen is None or seen is model.positions[-1]
+        decay = 0.5 ** ((table.n_rows - (seen.rows if seen else 0)) / half_life)
         start = max(first, table.n_rows - _HALF_LIVES_READ * half_life)
         terms = (
             fresh + late if goes_on else [_Term(replace(whole, rows=range(start, table.n_rows)))]
@@ -87,7 +92,36 @@ def update(model: Model, table: Table, runner: Runner, half_life: int | None = N
             sums.append(_scaled(recent.sums, decay))
         recent = Recent(half_life, reduce(combine, sums))
     n_rows = updated.readings.n_rows - model.readings.n_rows
-    return Updated(_solved(updated, recent if half_life else None), n_rows, n_late)
+    return Updated(_solved(updated, recent if half_life else None), n_rows, n_late + n_relabelled)
+
+
+def _relabelled(
+    model: Model, whole: View, seen: Position, runner: Runner
+) -> tuple[Model, Position, int]:
+    """Take the seen rows' labels from a new copy of their store, whose log cannot tell the news.
+
+    Only sums that hold no other rows can be replaced. The count of changes is a lower bound.
+    """
+    network, table = model.require_network(), whole.table
+    assert table.commit
+    if len(model.positions) > 1:
+        return model, seen, 0
+    where = (*model.where, *filter(None, [seen.until]))
+    conditions = Choice(where=where).view(table).conditions
+    old = replace(whole, rows=range(seen.first_row, seen.rows), conditions=conditions)
+    now = runner.reduce("Accumulate", old, _Summariser(model, network.design, is_seen=True))
+    if now.readings.n_rows != model.readings.n_rows:
+        return model, seen, 0
+    seen = replace(seen, label_position=table.commit.label_position)
+    model = replace(model, positions=(seen,))
+    # Each entry of F'y is at most √(F'F × rows) for scaled labels, and so is its rounding error.
+    sums, before = now.sums[0], network.sums[0]
+    noise = _ROUNDING * np.sqrt(sums.grams.max() * sums.counts.max())
+    n_changed = int(np.abs(now.labels.count - network.n_labels).sum())
+    if not (n_changed := n_changed or int(np.abs(sums.products - before.products).max() > noise)):
+        return model, seen, 0
+    network = replace(network, sums=now.sums, n_labels=now.labels.count)
+    return replace(model, network=network), seen, n_changed
 
 
 def _terms(
