@@ -21,10 +21,9 @@ from brokers import (
     Mosquitto,
     committed_rows,
     free_port,
-    wait_for,
     write_certificates,
 )
-from helpers import QUICK_OPTIONS, relative_mse, sensors
+from helpers import QUICK_OPTIONS, relative_mse, sensors, wait_for
 from numpy.testing import assert_array_equal
 
 from streamproj.errors import InputError

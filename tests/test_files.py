@@ -178,8 +178,8 @@ def test_rows_survive_the_cuts_between_pieces(read):
 def test_the_last_line_can_settle_everything(read):
     early = "01/02/2024;1;I/O Timeout;;word;\n" * 10_000
     found = read("date;a;b;c;note;dead\n" + early + "01/13/2024;1,5;2;3;word;\n")
-    assert found.names == ["a", "b", "c"]
-    assert_array_equal(found.values[[0, -1]], [[1, NAN, NAN], [1.5, 2, 3]])
+    assert found.names == ["a", "b", "c", "dead"]
+    assert_array_equal(found.values[[0, -1]], [[1, NAN, NAN, NAN], [1.5, 2, 3, NAN]])
     assert found.time[0] == np.datetime64("2024-01-02")
     assert found.facts["status_words"] == {"I/O Timeout": 10_000}
     assert (found.facts["text_columns"], found.facts["empty_columns"]) == (["note"], ["dead"])

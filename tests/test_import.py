@@ -119,6 +119,7 @@ def test_a_historian_export_sorted_by_tag_is_aligned(cli, store, write):
 def test_a_historian_export_needs_a_grid_only_if_tags_differ_in_time(cli, store, write):
     apart = write("apart.csv", "time,tag,value", "@00,a,1", "@01,b,2", "@02,a,3")
     assert "--every" in cli.error("import", apart, store)
+    assert "--columns" in cli.error("import", apart, store, "--columns", "z")
     cli.text("import", write("s.csv", "time,tag,value", "@00,a,1", "@01,a,3", "@00,b,2"), store)
     assert_array_equal(by_minute(store), [[1, 2], [3, nan]])
 
@@ -162,3 +163,51 @@ def test_commands_take_and_write_files(cli, tmp_path, suffix):
     assert "already exists" in cli.error("predict", model, data, out)
     assert "overwrite the input" in cli.error("predict", model, data, data, "--overwrite")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["d.csv", "m.zarr", out.name]
+
+
+def test_files_that_overlap_give_each_row_once(cli, store, write):
+    first = write("1.csv", "time,a", "@00,0", "@01,1", "@02,2")
+    second = write("2.csv", "time,a", "@01,1", "@02,2.5", "@03,3")
+    assert cli.json("import", first, second, store)["overlap"] == 1
+    assert stored(store).a.tolist() == [0, 1, 2, 2.5, 3]
+
+
+def test_held_readings_are_not_reported_as_overlap(cli, store, write):
+    options = "--every", "1min", "--append"
+    cli.text("import", write("1.csv", "time,tag,value", "@00,a,1", "@05,b,2"), store, *options)
+    facts = cli.json("import", write("2.csv", "time,tag,value", "@08,a,3"), store, *options)
+    assert (facts["rows"], facts["overlap"]) == (3, 0)
+
+
+def test_a_chosen_column_need_not_be_in_every_file(cli, store, write, tmp_path):
+    first = write("1.csv", "time,a,b,note", "@00,1,2,x")
+    second = write("2.csv", "time,a,c", "@01,3,4")
+    assert "'d'" in cli.error("import", first, second, store, "--exclude", "c,d")
+    cli.text("import", first, second, store, "--exclude", "note,c")
+    cli.text("import", first, second, tmp_path / "chosen.zarr", "--columns", "a,b")
+    assert_array_equal(by_minute(store), [[1, 2], [3, nan]])
+    assert_array_equal(stored(tmp_path / "chosen.zarr"), stored(store))
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "json"])
+def test_an_empty_column_keeps_its_place(cli, store, write, tmp_path, form):
+    frame = pd.DataFrame({"time": [NOON], "a": [1.5], "off": None, "lab": None})
+    lines = {"lines": True, "orient": "records"} if form == "json" else {}
+    getattr(frame, f"to_{form}")(tmp_path / "first", index=False, **lines)
+    cli.text("import", tmp_path / "first", store, "--target", "lab")
+    cli.text("import", write("2.csv", "time,a,off,lab,note", "@01,2,3,4,"), store, "--append")
+    assert_array_equal(by_minute(store), [[1.5, nan, nan], [2, 3, 4]])
+
+
+def test_labels_go_to_the_nearest_row_and_a_far_one_replaces_none(cli, store, write):
+    plant = write("plant.csv", "time,a", "@00,0", "@10,1", "@20,2")
+    lab = write("lab.csv", "time,purity,comment", "@01,90,", "@20,92,", "@29,93,")
+    cli.text("import", plant, store, "--labels", lab, "--every", "10min")
+    assert_array_equal(by_minute(store), [[0, 90], [1, nan], [2, 92]])
+
+
+def test_a_refused_laboratory_file_leaves_no_target_behind(cli, store, write):
+    cli.text("import", write("plant.csv", "time,a", "@00,0", "@01,1"), store)
+    cli.error("import", store, "--append", "--labels", write("wrong.csv", "time,ph", "@59,7"))
+    cli.text("import", store, "--append", "--labels", write("lab.csv", "time,purity", "@01,98"))
+    assert list(by_minute(store)) == ["a", "purity"]

@@ -277,3 +277,91 @@ def test_live_predictions_use_lags_and_follow_a_replaced_model(cli, store, tmp_p
         sockets = psutil.Process(process.pid).net_connections()
         assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
         assert process.communicate()[0] == ""
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["recorded,a", "1970-01-02 00:00:01,1", ",5", "1970-01-02 00:00:02,2"],
+        [{"a": t, "created_at": f"1970-01-02T00:00:0{t}Z"} for t in (1, 2)],
+        [{"date": "1970-01-02", "timestamp": 86_400 + t, "a": t} for t in (1, 2)],
+        [{"date": "1970-01-02", "time": f"00:00:0{t}", "a": t} for t in (1, 2)],
+    ],
+)
+def test_the_time_is_found_as_in_files(cli, store, lines):
+    cli.ingest(store, lines)
+    assert_array_equal(stored(store), [[1, 86_401], [2, 86_402]])
+
+
+def test_a_sensor_that_starts_with_a_status_word_joins_with_its_first_number(cli, store):
+    lines = ["time,a,b,note", "1,1,Bad,start", "2,2,5,", "3,3,6,stop"]
+    assert cli.ingest(store, lines, "--flush-rows", 1)["rejects"] == 0
+    assert_array_equal(stored(store)[["a", "b"]], [[1, nan], [2, 5], [3, 6]])
+    assert list(stored(store)) == ["a", "b", "time"]
+
+
+def test_a_text_field_that_is_often_blank_is_no_sensor(cli, store):
+    assert cli.ingest(store, ["time,a,note", "1,1,", "2,2,cleaned", "3,3,"])["rejects"] == 0
+    assert list(stored(store)) == ["a", "time"]
+
+
+def test_targets_may_be_listed_with_commas(cli, store):
+    cli.ingest(store, rows([1], p=3, q=4), "--target", "p,q")
+    assert zarr.open_group(store, mode="r")["y"][:].tolist() == [[3, 4]]
+
+
+def test_the_label_of_an_absent_row_does_not_replace_its_neighbours(cli, store):
+    cli.ingest(
+        store, ["time,a,y", "1,1,10", "2,2,20", "3,,30", "4,4,40", "5,5,50"], "--target", "y"
+    )
+    assert stored(store).y.tolist() == [10, 20, 40, 50]
+
+
+@pytest.mark.parametrize("place", [5, 10])
+def test_a_stray_time_does_not_make_the_next_input_late(cli, store, place):
+    now = int(np.datetime64("now").astype(int)) - 100
+    lines = [reading(now + t, "a", t) for t in range(20)]
+    stray = reading(now + 20 * 86_400, "a", -1)
+    facts = cli.ingest(store, [*lines[:place], stray, *lines[place:10]], "--every", "1s")
+    assert facts["waiting"]["readings"] == 1
+    assert cli.ingest(store, lines[10:], "--every", "1s")["rejects"] == 0
+    assert stored(store).a.tolist() == list(range(20))
+
+
+def test_an_outage_can_be_filled_by_import_while_rows_are_open(cli, store, tmp_path):
+    now = 1_772_366_400
+    lines = [reading(now + t, "a", t) for t in range(3)]
+    with start("ingest", "-", store, "--every", "1s", "--lateness", "1h") as process:
+        feed(process, [*lines, "not an object"])
+        wait_for(Path(f"{store}.rejects.jsonl").exists)
+        process.terminate()
+        process.wait(60)
+    (tmp_path / "gap.csv").write_text("time,a\n" + "".join(f"{now + t},{t}\n" for t in range(1, 6)))
+    cli.text("import", tmp_path / "gap.csv", store, "--append")
+    cli.ingest(store, [reading(now + 6, "a", 6)], "--every", "1s")
+    assert sorted(stored(store).a) == list(range(7))
+
+
+def test_a_list_of_values_makes_no_channel(cli, store):
+    facts = cli.ingest(store, [reading(1, "shake", [1, 2]), reading(1, "a", 1), reading(1, "b", 2)])
+    assert (facts["rejects"], list(stored(store))) == (1, ["a", "b", "time"])
+
+
+def test_messages_that_fit_no_group_are_set_aside(cli, store, tmp_path):
+    (tmp_path / "1.csv").write_text("time,unit,a\n1970-01-01 00:00:01,7,1\n")
+    (tmp_path / "2.csv").write_text("time,unit,a\n1970-01-01 00:00:02,B,2\n")
+    options = store, "--group", "unit", "--append"
+    cli.text("import", tmp_path / "1.csv", *options)
+    assert "groups are numbers" in cli.error("import", tmp_path / "2.csv", *options)
+    lines = [
+        {"time": 2, "unit": "B", "a": 2},
+        reading(3, "a", 3, unit=7),
+        {"time": 4, "unit": 8, "a": 4},
+    ]
+    assert cli.ingest(store, lines, "--group", "unit")["rejects"] == 2
+    assert_array_equal(stored(store), [[1, 7, 1], [4, 8, 4]])
+
+
+def test_readings_that_need_a_grid_say_so(cli, store, caplog):
+    cli.ingest(store, [reading(t, "ab"[t % 2], t) for t in range(6)])
+    assert caplog.text.count("--every") == 1

@@ -127,7 +127,9 @@ def ingest(
     if not rest["flush_every"]:
         raise InputError("--flush-every must be longer than zero.")
     renames = {path: name for name, _, path in (pair.partition("=") for pair in maps)}
-    fields = Fields(reading, targets, _split(columns), _split(exclude), renames, add_sensors)
+    fields = Fields(
+        reading, _split(targets), _split(columns), _split(exclude), renames, add_sensors
+    )
     connection = Connection(ca_file, cert_file, key_file)
     with _as_a_service() as should_stop:
         stream = Stream(fields=fields, alignment=alignment, connection=connection, **rest)
@@ -149,10 +151,10 @@ def _split(words: tuple[str, ...]) -> list[str]:
 
 def _counted(facts: dict[str, Any]) -> list[str]:
     wordings = {
-        "overlap": "rows were left out, as the store had their times.",
+        "overlap": "rows were left out, as the store or an earlier file had them.",
         "duplicates": "messages were left out as redeliveries.",
         "labels": "labels were attached to rows by time.",
-        "labels_unmatched": "labels had no row within the tolerance.",
+        "labels_unmatched": "labels had no free row within the tolerance.",
         "labels_replaced": "labels gave way to a later one for the same row.",
         "rejects": f"messages were rejected, in whole or in part: see {facts.get('rejects_file')}.",
     }

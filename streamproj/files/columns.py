@@ -86,8 +86,12 @@ def find_columns(source: Source, reading: Reading) -> Columns:
     rest = sorted(set(free) - {*values, tag, quality})
     text = [column for column in rest if is_number[column] is not None]
     empty = [column for column in rest if is_number[column] is None]
+    if tag is None:  # With a name, it is a sensor that was off.
+        values = sorted([*values, *(column for column in empty if names[column])])
     is_group_numeric = group is not None and _is_all_numbers(source, first, group)
-    decimal = given_decimal(reading) or _find_decimal(source, first, values, samples)
+    decimal = given_decimal(reading) or _find_decimal(
+        source, first, sorted({*values} - {*empty}), samples
+    )
     is_opc_da = (
         quality is not None
         and is_number[quality] is True

@@ -60,6 +60,7 @@ class FileTable:
         self.width = len(columns.values)
         marked = source.roles.get("targets", ())
         self.targets = [i for i, column in enumerate(columns.values) if column in marked]
+        self.empty = {i for i, column in enumerate(columns.values) if column in columns.empty}
         self.has_time = bool(columns.time)
         self.is_long = columns.tag is not None
 

@@ -8,7 +8,7 @@ _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", " 
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _LISTS = {
     "text_columns": "Text columns left out",
-    "empty_columns": "Empty columns left out",
+    "empty_columns": "Empty columns",
     "index_columns": "Row numbers left out, in column",
 }
 _COUNTS = {"missing_markers": "Markers read as missing", "status_words": "Words read as missing"}

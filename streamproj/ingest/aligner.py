@@ -8,7 +8,16 @@ from streamproj.ingest.options import Alignment
 from streamproj.storage.time_index import NEVER
 
 READING = np.dtype([("time", "i8"), ("column", "i8"), ("value", "f8")])
+SPARSE = (
+    "The sensors seldom share a time, so rows are nearly empty. "
+    "Give a grid to align them on, such as --every 1min."
+)
 _VALUES_PER_RUN = 1 << 18
+_LEAST_FILLED = 0.2
+
+
+def are_sparse(n_values: int, n_rows: int, width: int) -> bool:
+    return n_values < n_rows * max(_LEAST_FILLED * width, min(1.05, width))
 
 
 def readings_of(time: np.ndarray, column: np.ndarray, value: np.ndarray) -> np.ndarray:
@@ -22,27 +31,25 @@ class Aligner:
 
     def __init__(self, alignment: Alignment) -> None:
         self._every, self._hold = alignment.every, alignment.held_for
+        self._row_time = alignment.row_time
         self.closed = NEVER  # Rows up to this time are final.
         self.readings = np.empty(0, READING)  # By time: those of open rows, and those still held.
 
-    def row_time(self, time: np.ndarray) -> np.ndarray:
-        return -(-time // self._every) * self._every if self._every else time
-
     @property
     def n_open(self) -> int:
-        return int((self.row_time(self.readings["time"]) > self.closed).sum())
+        return int((self._row_time(self.readings["time"]) > self.closed).sum())
 
     def add(self, readings: np.ndarray) -> None:
         """Keep one reading for each sensor and row: the latest, and of equals the last to come."""
         both = np.concatenate([self.readings, readings])
         both = both[np.lexsort((both["time"], both["column"]))]
         is_last = np.ones(len(both), bool)
-        is_last[:-1] = (np.diff(both["column"]) != 0) | (np.diff(self.row_time(both["time"])) != 0)
+        is_last[:-1] = (np.diff(both["column"]) != 0) | (np.diff(self._row_time(both["time"])) != 0)
         self.readings = both[is_last][np.argsort(both["time"][is_last], kind="stable")]
 
     def close(self, until: int, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the times and values of the rows up to `until`, or up to the latest reading."""
-        own = self.row_time(self.readings["time"])
+        own = self._row_time(self.readings["time"])
         if not len(own) or (until := min(until, int(own[-1]))) <= self.closed:
             return
         n_due = np.searchsorted(own, until, side="right")

@@ -1,11 +1,14 @@
 """How far a stream has got in its own time, which one wrong timestamp must not decide."""
 
+import time
+
 import numpy as np
 
 from streamproj.ingest.options import SECOND
 from streamproj.storage.time_index import NEVER
 
 _PUNCTUAL = 5 * SECOND
+_UNCONFIRMED = 3600 * SECOND
 LONGEST_LEAP_DAYS = 30
 
 
@@ -33,6 +36,13 @@ class Clock:
     def after(self, silence: int) -> int:
         """Return the stream's time once no message has come for so long."""
         return (self._previous if self.now == NEVER else self.now) + silence
+
+    @property
+    def reach(self) -> int:
+        """The latest time that a lone reading is believed to have."""
+        present = time.time_ns()
+        last = min(self._previous, present) if NEVER < self.now <= present else self._previous
+        return max(self.now, last) + _UNCONFIRMED
 
 
 def horizon(times: np.ndarray, known: int) -> int:

@@ -1,31 +1,33 @@
-"""From a batch of messages to arrays. Messages with the same fields are converted together."""
+"""From a batch of messages to arrays of times, columns and values."""
 
 import logging
-import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import starmap
-from operator import itemgetter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamproj.errors import InputError
-from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES, is_good, shows_opc_da
-from streamproj.files.options import folded
-from streamproj.files.times import TIME_NAMES, parse_times
+from streamproj.files.historian import is_good, shows_opc_da
+from streamproj.files.times import parse_times
 from streamproj.ingest.clock import LONGEST_LEAP_DAYS, horizon
-from streamproj.ingest.documents import MOST_BYTES, Document, Shape
+from streamproj.ingest.documents import Document, Shape
 from streamproj.ingest.options import Alignment, Fields
 from streamproj.ingest.rejects import Rejects
+from streamproj.ingest.roles import Roles, dated_field, find_roles
 from streamproj.ingest.sensors import Sensors
+from streamproj.ingest.shapes import Alike, by_shape
 from streamproj.ingest.transport import Message
+from streamproj.ingest.values import Values, as_number
 from streamproj.storage.time_index import NEVER
 
-_BLANKS = ("", "na", "n/a", "null", "none")
 _MOST_REPORTED = 100
-_RUN = 500  # Messages whose parsed fields stay in cache.
+_NO_GRID = "Bare numbers need a grid to put them on, such as --every 1s."
+_NO_GROUP = "Single readings cannot take --group. Give each group a store."
+_UNREADABLE = (
+    "Its time is unreadable or ambiguous. A date like 01/02/2026 needs --date-order, and a time "
+    "in the hour that the clocks repeat needs its offset."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -40,21 +42,13 @@ class Parcel(NamedTuple):
     is_row: bool
     is_stamped: bool  # The messages had no time, and were given that of their arrival.
 
-
-@dataclass
-class _Alike:
-    places: dict[str, int]  # Of the fields among a document's values.
-    messages: list[int]
-    documents: list[tuple[Any, ...]]
-
-    def field(self, key: str) -> list[Any]:
-        return list(map(itemgetter(self.places[key]), self.documents))
-
-    def only(self, kept: np.ndarray) -> "_Alike":
-        rows = np.flatnonzero(kept).tolist()
-        return _Alike(
-            self.places, [self.messages[i] for i in rows], [self.documents[i] for i in rows]
-        )
+    def only(self, kept: np.ndarray) -> "Parcel":
+        if kept.all():
+            return self
+        group = None if self.group is None else self.group[kept]
+        columns = self.columns if self.is_row else self.columns[kept]
+        parts = self.messages[kept], self.time[kept], group, columns, self.values[kept]
+        return Parcel(*parts, self.is_row, self.is_stamped)
 
 
 class Decoder:
@@ -63,10 +57,10 @@ class Decoder:
     ) -> None:
         self._fields, self._sensors, self._rejects = fields, sensors, rejects
         self._has_grid = bool(alignment.every)
-        self._blanks = {*_BLANKS, *(marker.strip().casefold() for marker in fields.reading.missing)}
-        self._markers = [
-            n for marker in fields.reading.missing if (n := _number(marker)) is not None
-        ]
+        self._values = Values(
+            fields.reading.missing, lambda i, reason: self._reject([i], "malformed", reason)
+        )
+        self._dated: str | None = None  # The field of times, where its name does not show it.
         self._ignored = set(fields.exclude)
         self._reported: set[str] = set()
         self._is_opc_da = False
@@ -76,109 +70,90 @@ class Decoder:
 
     def decode(self, batch: Sequence[Message], parse: Callable[[bytes], Document]) -> list[Parcel]:
         self._batch = batch
-        runs = (range(len(batch))[start : start + _RUN] for start in range(0, len(batch), _RUN))
-        return [
-            parcel
-            for run in runs
-            for keys, alike in self._by_shape(run, parse).items()
-            for parcel in self._parcels(keys, alike)
-        ]
+        shapes = by_shape(batch, parse, self._rejects)
+        return [parcel for keys, alike in shapes for parcel in self._parcels(keys, alike)]
 
-    def _by_shape(self, run: range, parse: Callable[[bytes], Document]) -> dict[Shape, _Alike]:
-        shapes: dict[Shape, _Alike] = {}
-        previous: Shape = ()
-        for position in run:
-            message = self._batch[position]
-            try:
-                if len(message.payload) > MOST_BYTES:
-                    raise ValueError(f"It is larger than the limit of {MOST_BYTES >> 20} MiB.")
-                keys, values = parse(message.payload)
-            except ValueError as error:
-                self._rejects.add(message, "malformed", str(error))
-                continue
-            if keys == ():  # A repeated header, say.
-                continue
-            if keys is not previous:
-                if keys not in shapes:
-                    places = {key: place for place, key in enumerate(keys or ["value"])}
-                    shapes[keys] = _Alike(places, [], [])
-                previous, alike = keys, shapes[keys]
-            alike.messages.append(position)
-            alike.documents.append(values)
-        return shapes
-
-    def _parcels(self, keys: Shape, alike: _Alike) -> Iterator[Parcel]:
-        is_bare, options = keys is None, self._fields.reading
+    def _parcels(self, keys: Shape, alike: Alike) -> Iterator[Parcel]:
+        is_bare, has_topic = keys is None, bool(self._batch[alike.messages[0]].topic)
         names = {key: self._fields.renames.get(key, key) for key in alike.places}
-        by_folded = {folded(name): key for key, name in reversed(names.items())}
-
-        def role(*spellings: str) -> str | None:
-            found = (by_folded.get(folded(spelling)) for spelling in spellings)
-            return next((key for key in found if key is not None), None)
-
-        clock = role(*options.time[:1]) if options.time else role("time", *sorted(TIME_NAMES))
-        group = role(options.group) if options.group else None
-        value, tag = role("value", *sorted(VALUE_NAMES)), role("sensor", *sorted(TAG_NAMES))
-        quality = role(*sorted(QUALITY_NAMES))
-        has_topic = bool(self._batch[alike.messages[0]].topic)
-        is_alone = set(names) <= {clock, group, value, quality, role("unit", "units")}
-        is_reading = value is not None and (tag is not None or (has_topic and is_alone))
-        if fault := self._fault(is_bare, has_topic, clock, group):
+        roles = self._roles(alike, names, has_topic)
+        if fault := self._fault(is_bare, has_topic, roles):
             self._reject(alike.messages, "malformed", fault)
             return
-        if is_bare and not self._has_grid:
-            alike = self._bare_labels(alike)
-        alike, time = self._timed(alike, clock)
+        if is_bare and not self._has_grid:  # Each would make a row of its own.
+            alike = self._only_labels(alike, None, _NO_GRID)
+        elif roles.value and roles.group:
+            alike = self._only_labels(alike, roles.tag, _NO_GROUP)
+        alike, time = self._timed(alike, roles.time)
         if not alike.messages:
             return
-        messages = np.array(alike.messages)
-        groups = None if group is None else np.array(alike.field(group), np.dtypes.StringDType())
-        if is_reading:
-            assert value is not None
-            known, columns = self._tagged(alike, tag, time)
-            values = self._numbers(alike, [value])
-            if quality:
-                self._is_opc_da |= shows_opc_da({*map(str, alike.field(quality))})
-                values[~is_good(alike.field(quality), self._is_opc_da)] = np.nan
+        messages, is_stamped = np.array(alike.messages), not roles.time
+        groups = (
+            np.array(alike.field(roles.group), np.dtypes.StringDType()) if roles.group else None
+        )
+        others = {key: names[key] for key in roles.others if names[key] not in self._ignored}
+        if roles.value is not None:
+            self._report("Beside a reading's value, fields are left out", [*others.values()])
+            known, columns = self._tagged(alike, roles.tag, time)
+            values = self._values.of(alike, [roles.value])
+            if roles.quality:
+                self._is_opc_da |= shows_opc_da({*map(str, alike.field(roles.quality))})
+                values[~is_good(alike.field(roles.quality), self._is_opc_da)] = np.nan
             owners = None if groups is None else groups[known]
             parts = messages[known], time[known], owners, columns[:, None], values[known]
-            yield Parcel(*parts, is_row=False, is_stamped=clock is None)
-        elif found := self._named(alike, names, {clock, group}, int(time[0])):
-            parts = (
-                messages,
-                time,
-                groups,
-                np.array([[*found.values()]]),
-                self._numbers(alike, found),
-            )
-            yield Parcel(*parts, is_row=True, is_stamped=clock is None)
+            yield Parcel(*parts, is_row=False, is_stamped=is_stamped)
+        elif found := self._named(alike, others, int(time[0])):
+            columns, values = np.array([[*found.values()]]), self._values.of(alike, found)
+            yield Parcel(messages, time, groups, columns, values, True, is_stamped)
 
-    def _fault(self, is_bare: bool, has_topic: bool, clock: str | None, group: str | None) -> str:
+    def _roles(self, alike: Alike, names: dict[str, str], has_topic: bool) -> Roles:
+        options = self._fields.reading
+        roles = find_roles(alike, names, options, has_topic=has_topic)
+        if not (roles.time or self._needs_time or self._dated):
+            wanted = [key for key in roles.others if names[key] not in self._ignored]
+            if dated := dated_field(alike, wanted):
+                self._dated = dated
+                _log.info("Times are read from %r. To choose another field, give --time.", dated)
+        if not roles.time and self._dated in names:
+            options = replace(options, time=[names[self._dated]])
+            return find_roles(alike, names, options, has_topic=has_topic)
+        return roles
+
+    def _fault(self, is_bare: bool, has_topic: bool, roles: Roles) -> str:
         if is_bare and not has_topic:
             return "A bare number needs a topic to name its sensor."
-        if clock is None and self._needs_time and not is_bare:
+        if roles.has_list:
+            return "Its value is a list. Send one reading for each number."
+        if not roles.time and self._needs_time and not is_bare:
             return "It has no time."
-        if group is None and self._fields.reading.group:
+        if roles.group is None and self._fields.reading.group:
             return f"It has no field {self._fields.reading.group!r} to give its group."
         return ""
 
-    def _bare_labels(self, alike: _Alike) -> _Alike:
-        """Without a grid, each bare reading would make a row of its own."""
-        reason = "Bare numbers need a grid to put them on, such as --every 1s."
-        topics = (self._batch[position].topic for position in alike.messages)
-        is_label = np.array([(self._sensors.column(topic) or 0) < 0 for topic in topics])
+    def _sensor_names(self, alike: Alike, tag: str | None) -> list[str]:
+        tags = alike.field(tag) if tag else [self._batch[i].topic for i in alike.messages]
+        renames = self._fields.renames
+        return ["" if given is None else renames.get(str(given), str(given)) for given in tags]
+
+    def _only_labels(self, alike: Alike, tag: str | None, reason: str) -> Alike:
+        """Refuse the other readings: one by one in a stream that has rows, and else as a whole."""
+        names = self._sensor_names(alike, tag)
+        is_label = np.array([(self._sensors.column(name) or 0) < 0 for name in names])
         if not (self._sensors.channels or is_label.all()):
             raise InputError(reason)
         self._reject(np.array(alike.messages)[~is_label], "malformed", reason)
         return alike.only(is_label)
 
-    def _timed(self, alike: _Alike, clock: str | None) -> tuple[_Alike, np.ndarray]:
-        if clock is None:
+    def _timed(self, alike: Alike, keys: list[str]) -> tuple[Alike, np.ndarray]:
+        if not keys:
             return alike, np.array([self._batch[i].arrival for i in alike.messages], np.int64)
         options, messages = self._fields.reading, np.array(alike.messages)
-        time = parse_times(alike.field(clock), options.timezone, options.date_order).view(np.int64)
+        written = alike.field(keys[0])
+        if len(keys) > 1:
+            written = [f"{day} {at}" for day, at in zip(written, alike.field(keys[1]), strict=True)]
+        time = parse_times(written, options.timezone, options.date_order).view(np.int64)
         is_read = time != NEVER
-        self._reject(messages[~is_read], "malformed", "Its time is unreadable or ambiguous.")
+        self._reject(messages[~is_read], "malformed", _UNREADABLE)
         if not is_read.any():
             return alike.only(is_read), time[is_read]
         usual = int(np.quantile(time[is_read], 0.5, method="lower"))
@@ -191,15 +166,12 @@ class Decoder:
         return (alike, time) if kept.all() else (alike.only(kept), time[kept])
 
     def _tagged(
-        self, alike: _Alike, tag: str | None, time: np.ndarray
+        self, alike: Alike, tag: str | None, time: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return which readings are of known sensors, and the columns of those."""
-        sensors, renames = self._sensors, self._fields.renames
-        tags = alike.field(tag) if tag else [self._batch[i].topic for i in alike.messages]
-        known, columns = [], []
-        for i, given in enumerate(tags):
-            name = renames.get(str(given), str(given))
-            if given in (None, ""):
+        sensors, known, columns = self._sensors, [], []
+        for i, name in enumerate(self._sensor_names(alike, tag)):
+            if not name:
                 self._reject([alike.messages[i]], "malformed", "It names no sensor.")
             elif name not in self._ignored:
                 if sensors.column(name) is None:
@@ -211,78 +183,40 @@ class Decoder:
                     columns.append(column)
         return np.array(known, np.int64), np.array(columns, np.int64)
 
-    def _named(
-        self, alike: _Alike, names: dict[str, str], taken: set[str | None], time: int
-    ) -> dict[str, int]:
+    def _named(self, alike: Alike, names: dict[str, str], time: int) -> dict[str, int]:
         """Return the columns of a whole row's fields. Text in other fields is no reading."""
         sensors = self._sensors
-        names = {
-            k: name for k, name in names.items() if k not in taken and name not in self._ignored
-        }
-        new = [key for key, name in names.items() if sensors.column(name) is None]
-        numeric = [key for key in new if any(self._is_number(v) for v in alike.field(key))]
-        if numeric:
-            sensors.learn([names[key] for key in numeric], time, is_whole_row=not self._has_grid)
-        text = [names[key] for key in sorted({*new} - {*numeric} - self._reported)]
-        if text and len(self._reported) < _MOST_REPORTED:
-            self._reported.update(new)
-            _log.info("Text fields are left out: %s.", ", ".join(map(repr, text[:8])))
+        if new := {k: alike.field(k) for k, name in names.items() if sensors.column(name) is None}:
+            text = {key for key, values in new.items() if self._is_text(names[key], values)}
+            new = {key: values for key, values in new.items() if key not in text}
+            worded, numeric = [names[key] for key in text], [names[key] for key in new]
+            sensors.learn(numeric, time, is_whole_row=not self._has_grid, worded=worded)
+            self._report("Text fields are left out", worded)
         columns = {key: sensors.column(name) for key, name in names.items()}
         found = {key: column for key, column in columns.items() if column is not None}
-        if unknown := [key for key in numeric if key not in found]:
-            reason = sensors.why_unknown(names[unknown[0]]) + " The others were stored." * bool(
-                found
-            )
-            self._reject(alike.messages, "unknown", reason)
+        lost = np.zeros(len(alike.messages), bool)
+        for key in (key for key in new if key not in found):
+            if lost.all():
+                break
+            lost |= (has_number := np.array([as_number(value) is not None for value in new[key]]))
+            reason = sensors.why_unknown(names[key]) + " The others were stored." * bool(found)
+            self._reject(np.array(alike.messages)[has_number], "unknown", reason)
         if not found:
             self._reject(alike.messages, "malformed", "It holds no reading.")
         return found
 
-    def _is_number(self, value: Any) -> bool:
-        return value is None or _number(value) is not None or str(value).casefold() in self._blanks
+    def _is_text(self, name: str, values: list[Any]) -> bool:
+        if any(as_number(value) is not None for value in values):
+            return False
+        return name in self._sensors.awaited or not all(map(self._values.is_blank, values))
 
-    def _numbers(self, alike: _Alike, keys: Sequence[str] | dict[str, int]) -> np.ndarray:
-        pick = itemgetter(*(alike.places[key] for key in keys))
-        picked = list(
-            map(pick, alike.documents) if len(keys) > 1 else zip(map(pick, alike.documents))
-        )
-        try:
-            values = _floats(picked)
-        except (ValueError, OverflowError):
-            pairs = zip(alike.messages, alike.documents, strict=True)
-            values = np.array(
-                [[self._cell(i, key, d[alike.places[key]]) for key in keys] for i, d in pairs]
-            )
-        if self._markers:
-            values[np.isin(values, self._markers)] = np.nan
-        return values.reshape(len(alike.messages), len(keys))
-
-    def _cell(self, position: int, key: str, value: Any) -> float:
-        if (number := _number(value)) is not None:
-            return number
-        if not self._is_number(value):
-            reason = f"{key[:80]!r} is {str(value)[:80]!r}, not a number, and counts as missing."
-            self._reject([position], "malformed", reason)
-        return np.nan
+    def _report(self, what: str, names: list[str]) -> None:
+        """Say it once for each name."""
+        new = sorted({*names} - self._reported)
+        if new and len(self._reported) < _MOST_REPORTED:
+            self._reported.update(new)
+            _log.info("%s: %s.", what, ", ".join(repr(name[:80]) for name in new[:8]))
 
     def _reject(self, positions: Any, kind: str, reason: str) -> None:
         for position in positions:
             self._rejects.add(self._batch[position], kind, reason)
-
-
-def _floats(rows: list[tuple[Any, ...]]) -> np.ndarray:
-    try:
-        return np.frombuffer(
-            bytearray().join(starmap(struct.Struct(f"{len(rows[0])}d").pack, rows))
-        )
-    except (
-        struct.error,
-        OverflowError,
-    ):  # NumPy takes three times as long, but also nulls and text.
-        return np.array(rows, float)
-
-
-def _number(value: Any) -> float | None:
-    with suppress(TypeError, ValueError, OverflowError):
-        return float(value)
-    return None

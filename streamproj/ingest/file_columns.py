@@ -8,16 +8,14 @@ import numpy as np
 from streamproj.errors import InputError
 from streamproj.files.reader import Batch, FileTable
 from streamproj.ingest.labels import Labels
+from streamproj.ingest.numbering import MOST_SENSORS, Numbering
 from streamproj.ingest.options import Fields
-from streamproj.ingest.sensors import MOST_SENSORS, store_targets
 from streamproj.storage.appender import Appender
 from streamproj.storage.choice import ColumnFinder, listing
 from streamproj.storage.table import Column, Table
 
 
-class FileColumns:
-    """Numbers the channels from 0 up, and the targets from -1 down."""
-
+class FileColumns(Numbering):
     LEFT_OUT = -(1 << 30)
 
     def __init__(
@@ -29,12 +27,12 @@ class FileColumns:
         *,
         is_aligned: bool,
     ) -> None:
-        self._store, self._fields = store, fields
+        super().__init__(store)
+        self._fields = fields
         self._is_aligned = is_aligned  # Then each file may bring sensors of its own.
         self._is_closed = bool(store.rows) and not fields.adds_sensors
-        self.names = store.names("X")  # Empty while the channels have none.
-        self._width = store.arrays["X"].row_shape[0] if store.rows else 0
-        self.targets = store.names("y")
+        self._is_named = bool(store.names("X"))
+        self._faults: dict[str, InputError | None] = {}  # Of words in --columns and --exclude.
         self.notes: dict[str, list[str]] = {}
         self._unfound = list(fields.targets)
         if lab and lab_path:
@@ -42,13 +40,14 @@ class FileColumns:
             if lab.is_long or lab.names is None:
                 raise InputError(f"{lab_path} needs a header, with a column for each target.")
             named = filter(None, map(ColumnFinder(table).named, fields.targets or self.targets))
-            chosen = list(named) or table.columns
+            chosen = list(named) or [c for c in table.columns if c.number not in lab.empty]
             self._lab_targets = np.full(lab.width, -1)
-            self._lab_targets[[column.number for column in chosen]] = self._add_targets(chosen)
+            self._lab_targets[[column.number for column in chosen]] = -1 - self._as_targets(chosen)
 
     @property
-    def channels(self) -> Sequence[str]:
-        return self.names or [str(number) for number in range(self._width)]
+    def names(self) -> list[str]:
+        """Empty while the channels have none."""
+        return self.channels if self._is_named else []
 
     def place(self, path: str, file: FileTable) -> np.ndarray:
         """Return the number of each of the file's columns."""
@@ -58,11 +57,17 @@ class FileColumns:
         marked = () if fields.targets else (table.columns[number] for number in file.targets)
         targets = list(dict.fromkeys([*known, *finder.find_all(self._unfound), *marked]))
         self._unfound = []
-        placed[[column.number for column in targets]] = -1 - self._add_targets(targets)
-        unwanted = {*targets, *finder.find_all(fields.exclude)}
-        inputs = [c for c in finder.find_all(fields.columns) or table.columns if c not in unwanted]
-        if not inputs and not self._fields.targets:
-            raise InputError(f"No column of {path} is left to use as a channel.")
+        placed[[column.number for column in targets]] = self._as_targets(targets)
+        unwanted = {*targets, *self._present(finder, fields.exclude)}
+        self._faults |= dict.fromkeys(_folded(file.understood()["text_columns"]))
+        if self.channels:  # An empty column is no reason to add a channel.
+            channels, empty = _folded(self.channels), (table.columns[i] for i in file.empty)
+            unwanted |= {column for column in empty if not _folded([column.label]) & channels}
+        offered = self._present(finder, fields.columns) if fields.columns else table.columns
+        if not (inputs := [column for column in offered if column not in unwanted]):
+            self.check_chosen()
+            if not fields.targets:
+                raise InputError(f"No column of {path} is left to use as a channel.")
         placed[[column.number for column in inputs]] = self._channel_numbers(path, inputs)
         return placed
 
@@ -89,16 +94,16 @@ class FileColumns:
         tag_of, distinct = pd.factorize(np.asarray(tags, object))
         fields, numbers = self._fields, np.full(len(distinct), self.LEFT_OUT)
         wanted, unwanted = _folded(fields.columns), _folded(fields.exclude)
-        self.targets = store_targets(self._store, [*self.targets, *self._unfound])
-        targets = {name.casefold(): number for number, name in enumerate(self.targets)}
-        channels = {name: number for number, name in enumerate(self.channels)}
+        self.add_targets(self._unfound)
         for i, tag in enumerate(distinct):
-            if (key := tag.casefold()) in targets:
-                numbers[i] = -1 - targets[key]
+            key, number = tag.casefold(), self.column(tag)
+            self._faults[key] = None
+            if number is not None and number < 0:
+                numbers[i] = number
                 self._unfound = [name for name in self._unfound if name.casefold() != key]
             elif key not in unwanted and (key in wanted or not wanted):
-                numbers[i] = channels[tag] if tag in channels else self._add_channel(path, tag)
-            if len(self.names) > MOST_SENSORS:
+                numbers[i] = self._new_channel(path, tag) if number is None else number
+            if len(self.channels) > MOST_SENSORS:
                 raise InputError(f"{path} has more than {MOST_SENSORS:,} tags, which is the limit.")
         return numbers[tag_of, None]
 
@@ -106,22 +111,38 @@ class FileColumns:
         assert batch.time is not None
         return Labels.of(batch.time.view(np.int64), self._lab_targets, batch.values, batch.group)
 
+    def check_chosen(self) -> None:
+        """Refuse a column of --columns or --exclude that no file had."""
+        for fault in filter(None, self._faults.values()):
+            raise fault
+
     def check_found(self) -> None:
+        self.check_chosen()
         if self._unfound:
             raise InputError(f"The files have no tag or column {self._unfound[0]!r}.")
 
-    def _add_targets(self, columns: Sequence[Column]) -> np.ndarray:
+    def _present(self, finder: ColumnFinder, words: Sequence[str]) -> list[Column]:
+        """Return those of the columns that this file has."""
+        found = []
+        for word in words:
+            for part in [word] if finder.named(word) else filter(str.strip, word.split(",")):
+                try:
+                    found.append(finder.find(part))
+                    self._faults[part.strip().casefold()] = None
+                except InputError as error:
+                    self._faults.setdefault(part.strip().casefold(), error)
+        return list(dict.fromkeys(found))
+
+    def _as_targets(self, columns: Sequence[Column]) -> np.ndarray:
         names = [column.label for column in columns]
         self._unfound = [word for word in self._unfound if word.casefold() not in _folded(names)]
-        asked = {name.casefold(): name for name in [*self.targets, *names]}
-        self.targets = store_targets(self._store, [*asked.values()])
-        numbers = {name.casefold(): number for number, name in enumerate(self.targets)}
-        return np.array([numbers[name.casefold()] for name in names], np.int64)
+        return np.array(self.add_targets(names), np.int64)
 
     def _channel_numbers(self, path: str, inputs: list[Column]) -> list[int]:
         names = [column.name for column in inputs if column.name is not None]
         if not self.channels:
-            self.names, self._width = names, len(inputs)
+            self._is_named = bool(names)
+            return [self.add_channel(name) for name in names or map(str, range(len(inputs)))]
         if names == self.names or not (names and self.names):
             if len(inputs) != len(self.channels):
                 raise InputError(
@@ -143,18 +164,17 @@ class FileColumns:
             self.notes[path] = [f"Not in this file, so missing: {listing(absent)}."]
         pairs = zip(found, names, strict=True)
         return [
-            column.number if column else self._add_channel(path, name) for column, name in pairs
+            column.number if column else self._new_channel(path, name) for column, name in pairs
         ]
 
-    def _add_channel(self, path: str, name: str) -> int:
+    def _new_channel(self, path: str, name: str) -> int:
         if self._is_closed:
             raise InputError(
                 f"{self._store.name} has no channel {name!r}, which {path} brings. "
                 "Give --add-sensors to add it, or --exclude it."
             )
-        self.names = list(self.channels) if not self.names else self.names
-        self.names.append(name)
-        return len(self.names) - 1
+        self._is_named = True
+        return self.add_channel(name)
 
 
 def _as_table(name: str, names: list[str] | None, width: int) -> Table:

@@ -2,25 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from streamproj.errors import InputError
 from streamproj.files.reader import FileTable, read_file
-from streamproj.ingest.aligner import READING, Aligner, readings_of
+from streamproj.ingest.aligner import READING, SPARSE, Aligner, are_sparse, readings_of
 from streamproj.ingest.file_columns import FileColumns
-from streamproj.ingest.labels import Labels, as_stored_groups, tolerance_for
+from streamproj.ingest.groups import FOREIGN_GROUP, are_foreign, as_stored_groups
+from streamproj.ingest.labels import Labels
 from streamproj.ingest.options import Alignment, Fields
 from streamproj.ingest.overlap import stored_copies
 from streamproj.ingest.sorting import in_order
 from streamproj.storage.appender import Appender, appending, creating
 from streamproj.storage.locations import check_output, is_taken, scratch_beside
 from streamproj.storage.table import GROUP, TIME
+from streamproj.storage.time_index import NEVER
 
 _CHUNK_BYTES = 4 << 20
-_LEAST_FILLED = 0.2
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class _Importer:
             self._align(in_order(self._readings(), scratch / "readings"))
         self.columns.check_found()
         if not store.rows:
-            raise InputError(f"There are no rows in {', '.join(job.files) or job.store}.")
+            what = "readings of the tags that --columns names" if job.fields.columns else "rows"
+            raise InputError(f"There are no {what} in {', '.join(job.files) or job.store}.")
         if self._lab and job.labels:
             self._require_times(job.labels, self._lab)
             self._labels += map(self.columns.lab_labels, self._lab.batches())
@@ -100,6 +102,8 @@ class _Importer:
 
     def _store_table(self, path: str, table: FileTable) -> None:
         placed, before = self.columns.place(path, table), self._store.rows
+        if path == self._job.files[-1]:  # A slip of the pen need not wait for the rows.
+            self.columns.check_chosen()
         if before and table.has_time != (TIME in self._store.arrays):
             has = "has times, but the rows before it have none"
             lacks = "has no times, but the rows before it do. Name its column with --time"
@@ -109,6 +113,8 @@ class _Importer:
             if batch.time is not None:
                 rows[TIME] = batch.time.view(np.int64)
             if batch.group is not None:
+                if are_foreign(batch.group, self._store).any():
+                    raise InputError(f"{path}: {FOREIGN_GROUP} Import this file first.")
                 rows[GROUP] = as_stored_groups(batch.group, self._store)
             self._append(rows, before)
 
@@ -122,7 +128,9 @@ class _Importer:
             columns = np.broadcast_to(columns, batch.values.shape)
             is_wanted = columns != self.columns.LEFT_OUT
             targets = np.where(is_wanted, -1 - columns, -1)
-            self._labels.append(Labels.of(time, targets, batch.values, None))
+            self._labels.append(
+                Labels.of(time, targets, batch.values, None).on_grid(self._job.alignment)
+            )
             row, at = np.nonzero((columns >= 0) & (table.is_long | ~np.isnan(batch.values)))
             yield readings_of(time[row], columns[row, at], batch.values[row, at])
 
@@ -130,25 +138,23 @@ class _Importer:
         aligner, before = Aligner(self._job.alignment), self._store.rows
         held, n_values, n_rows = self.journal.get("held", np.empty(0, READING)), 0, 0
         for until, readings in (window for window in windows if len(window[1])):
+            if aligner.closed == NEVER:  # The held readings' own rows are no overlap.
+                aligner.closed = min(self._store.times.latest, int(readings["time"].min()) - 1)
             aligner.add(np.concatenate([held[held["time"] <= until], readings]))
             held = held[held["time"] > until]
             for time, X in aligner.close(until, max(len(self.columns.channels), 1)):
                 self._append({TIME: time, "X": X}, before)
                 n_values, n_rows = n_values + np.isfinite(X).sum(), n_rows + len(X)
         width = len(self.columns.channels)
-        least = max(_LEAST_FILLED * width, min(1.05, width))
-        if not self._job.alignment.every and n_values < least * n_rows:
-            raise InputError(
-                "The tags seldom share a time, so rows would be nearly empty. "
-                "Give a grid to align them on, such as --every 1min."
-            )
+        if not self._job.alignment.every and are_sparse(n_values, n_rows, width):
+            raise InputError(SPARSE)
         if self._job.alignment.every and n_rows:  # The next export goes on from these readings.
             self.journal["held"] = aligner.readings
 
     def _append(self, rows: dict[str, np.ndarray], before: int) -> None:
         store, targets = self._store, self.columns.targets
-        if self._job.append and TIME in rows and TIME in store.arrays and len(rows[TIME]):
-            copies = stored_copies(store, rows, before, by_time_alone=True)
+        if before and TIME in rows and TIME in store.arrays and len(rows[TIME]):
+            copies = stored_copies(store, rows, before, by_time_alone=self._job.append)
             if "y" in rows:  # An export may bring the labels that the last one lacked.
                 row, target = np.nonzero(~np.isnan(rows["y"]) & (copies >= 0)[:, None])
                 store.require_targets(targets)
@@ -159,16 +165,15 @@ class _Importer:
         self.counts["rows"] += len(rows["X"])
 
     def _attach(self, labels: Labels) -> None:
-        store, alignment = self._store, self._job.alignment
+        store = self._store
         if TIME not in store.arrays:
             raise InputError(f"{store.name} has no times for labels to be joined by.")
         store.require_targets(self.columns.targets)
-        placed = replace(labels, time=Aligner(alignment).row_time(labels.time))
-        rows = placed.attach(store, tolerance_for(store, alignment))
+        rows = labels.attach(store, self._job.alignment)
         if not (found := rows >= 0).any():
             first, last = np.sort(labels.time)[[0, -1]].astype("M8[ns]").astype("M8[s]")
             raise InputError(
-                f"No label, from {first} to {last} UTC, lies near a row. "
+                f"No label, from {first} to {last} UTC, lies near a row without one. "
                 "Check --tolerance and --timezone."
             )
         n_places = len(np.unique(np.column_stack([rows, labels.target])[found], axis=0))

@@ -1,10 +1,11 @@
 """Labels that come apart from their rows, and find them by time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from streamproj.ingest.groups import as_stored_groups
 from streamproj.ingest.options import Alignment
 from streamproj.storage.appender import Appender
 from streamproj.storage.table import GROUP, TIME
@@ -23,7 +24,7 @@ class Labels:
     ) -> Self:
         """Take the values of `y` that are there. `targets` broadcasts against it."""
         row, field = np.nonzero(~np.isnan(y) & (targets >= 0))
-        owners = [""] * len(row) if group is None else group[row].tolist()
+        owners = np.zeros(len(row), "U1") if group is None else group[row].tolist()
         targets = np.broadcast_to(targets, y.shape)
         return cls(time[row], targets[row, field], y[row, field], np.array(owners, str))
 
@@ -41,38 +42,33 @@ class Labels:
         parts = zip(*(vars(labels).values() for labels in (self, *later)), strict=True)
         return type(self)(*map(np.concatenate, parts))
 
-    def attach(self, store: Appender, tolerance: int) -> np.ndarray:
-        """Put each on the nearest row of its group, and return those rows: -1 if none is near."""
+    def attach(self, store: Appender, alignment: Alignment) -> np.ndarray:
+        """Put each on the nearest row of its group, and return those rows: -1 if none is near.
+
+        One that is over half a step away belongs to a row that is absent. It replaces no other.
+        """
         groups = as_stored_groups(self.group, store) if GROUP in store.arrays else None
-        rows = store.times.nearest(self.time, groups, tolerance)
-        found = np.flatnonzero(rows >= 0)
-        found = found[np.argsort(self.time[found], kind="stable")]
-        if len(found):
-            store.set_labels(rows[found], self.target[found], self.value[found])
+        rows = store.times.nearest(self.time, groups, tolerance_for(store, alignment))
+        if not len(found := np.flatnonzero(rows >= 0)):
+            return rows
+        distance = np.abs(store.arrays[TIME].take(rows[found]) - self.time[found])
+        distance *= distance > _step(store, alignment) // 2
+        y = store.arrays["y"].take(rows[found]).reshape(len(found), -1)
+        there = y[np.arange(len(found)), self.target[found]]
+        is_taken = (distance > 0) & ~np.isnan(there) & (there != self.value[found])
+        rows[found[is_taken]] = -1
+        found = found[~is_taken][np.lexsort((self.time[found][~is_taken], -distance[~is_taken]))]
+        store.set_labels(rows[found], self.target[found], self.value[found])
         return rows
+
+    def on_grid(self, alignment: Alignment) -> Self:
+        """Move each to the row that the readings of its time are in."""
+        return replace(self, time=alignment.row_time(self.time))
 
 
 def tolerance_for(store: Appender, alignment: Alignment) -> int:
-    if alignment.tolerance is not None:
-        return alignment.tolerance
+    return _step(store, alignment) if alignment.tolerance is None else alignment.tolerance
+
+
+def _step(store: Appender, alignment: Alignment) -> int:
     return alignment.every or (store.times.usual_step() if TIME in store.arrays else 0)
-
-
-def as_stored_groups(groups: np.ndarray, store: Appender) -> np.ndarray:
-    """Convert to the store's type. In a store with numbered groups, text is no group."""
-    if GROUP not in store.arrays:
-        return groups
-    dtype = store.arrays[GROUP].dtype
-    if dtype.kind == groups.dtype.kind:
-        return groups
-    if dtype.kind == "T":
-        text = groups.astype(dtype)
-        return (
-            np.array([name.removesuffix(".0") for name in text], dtype)
-            if groups.dtype.kind == "f"
-            else text
-        )
-
-    import pandas as pd
-
-    return pd.to_numeric(groups.astype(object), errors="coerce").astype(np.float64)

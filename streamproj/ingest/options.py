@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from streamproj.errors import InputError
 from streamproj.files.options import Reading
 
 SECOND = 10**9
+MOST_WAITING = 2_000_000  # Readings, or labels.
 _STEPS_HELD = 60
 _MOST_STEPS_HELD = 1_000_000
 _LEAST_LATENESS = 5 * SECOND
@@ -28,6 +31,10 @@ class Alignment:
             raise InputError("--hold needs a grid to hold readings on: add --every.")
         if self.every and self.held_for > _MOST_STEPS_HELD * self.every:
             raise InputError(f"--hold may span at most {_MOST_STEPS_HELD:,} steps of --every.")
+
+    def row_time(self, time: np.ndarray) -> np.ndarray:
+        """Return the time of the first row that a reading can be in."""
+        return -(-time // self.every) * self.every if self.every else time
 
     @property
     def held_for(self) -> int:

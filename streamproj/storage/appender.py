@@ -39,6 +39,7 @@ class Appender:
                 self.arrays[key] = GrowingArray(array, record.rows, f"{name}/{key}")
             else:  # A writer died before its first commit.
                 del group[key]
+        self._had_targets = "y" in self.arrays
         self._labels: list[tuple[np.ndarray, ...]] = []
         self._journal: bytes | None = None
         self._changes, self._spans = self._logged(LABELS, 4, "f8"), self._logged(_SPANS, 2, "i8")
@@ -125,8 +126,14 @@ class Appender:
         if record != self.record:
             write_commit(self._group, record)
             self.record = record
+        self._had_targets = "y" in self.arrays
         if self.times.n_closed_chunks:  # Only now, so that no span outlives its rows.
             self._spans.publish()
+
+    def abandon(self) -> None:
+        """Take back targets that were added since the last commit, so that others can be named."""
+        if "y" in self.arrays and not (self._had_targets or len(self._changes)):
+            del self._group["y"], self.arrays["y"]
 
     def _change_labels(self, rows: np.ndarray, targets: np.ndarray, values: np.ndarray) -> None:
         y = self.arrays["y"]
@@ -183,7 +190,12 @@ def appending(location: Location, chunk_bytes: int) -> Iterator[Appender]:
     with sole_writer(location):
         group = open_node(location, "r+")
         assert isinstance(group, zarr.Group)
-        yield Appender(group, str(location), read_commit(group, location) or record, chunk_bytes)
+        store = Appender(group, str(location), read_commit(group, location) or record, chunk_bytes)
+        try:
+            yield store
+        except InputError:
+            store.abandon()
+            raise
 
 
 def _gaps(count: int, like: GrowingArray) -> np.ndarray:

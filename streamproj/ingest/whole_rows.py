@@ -1,0 +1,59 @@
+"""Adding a stream's rows to the store, each of them once."""
+
+from collections import Counter
+
+import numpy as np
+
+from streamproj.ingest.decoder import Parcel
+from streamproj.ingest.groups import as_stored_groups
+from streamproj.ingest.overlap import first_copies, stored_copies
+from streamproj.ingest.sensors import Sensors
+from streamproj.storage.appender import Appender
+from streamproj.storage.table import GROUP, TIME
+
+
+class WholeRows:
+    def __init__(self, store: Appender, sensors: Sensors, counts: Counter[str]) -> None:
+        self._store, self._sensors, self._counts = store, sensors, counts
+
+    def add(self, parcels: list[Parcel], *, in_order: bool) -> None:
+        if not parcels:
+            return
+        width, n_targets = len(self._sensors.channels), len(self._sensors.targets)
+        rows = {TIME: np.concatenate([parcel.time for parcel in parcels])}
+        if parcels[0].group is not None:
+            groups = np.concatenate([parcel.group for parcel in parcels])
+            rows[GROUP] = as_stored_groups(groups, self._store)
+        # The targets' numbers are negative, so they fill the last columns from the right.
+        table, start = np.full((len(rows[TIME]), width + n_targets), np.nan), 0
+        for parcel in parcels:
+            table[start : (start := start + len(parcel.time)), parcel.columns[0]] = parcel.values
+        rows["X"] = table[:, :width]
+        if n_targets:
+            rows["y"] = table[:, : width - 1 : -1]
+        arrival = np.concatenate([parcel.messages for parcel in parcels])
+        order = np.argsort(arrival) if in_order else np.lexsort((arrival, rows[TIME]))
+        rows = {key: part[order] for key, part in rows.items()}
+        if not all(parcel.is_stamped for parcel in parcels):
+            self.add_new(rows, by_time_alone=False)
+            return
+        if self._store.rows and TIME not in self._store.arrays:
+            del rows[TIME]
+        self._append(rows)
+
+    def add_new(self, rows: dict[str, np.ndarray], *, by_time_alone: bool) -> None:
+        """Leave out copies, but not a label that only a copy brings."""
+        store, first = self._store, first_copies(rows)
+        numbers = stored_copies(store, rows, store.rows, by_time_alone=by_time_alone)
+        is_new = (numbers < 0) & (first == np.arange(len(first)))
+        numbers[is_new] = store.rows + np.arange(is_new.sum())
+        self._append(rows if is_new.all() else {key: part[is_new] for key, part in rows.items()})
+        self._counts["duplicates"] += int((~is_new).sum())
+        if "y" in rows and len((found := np.nonzero(~np.isnan(rows["y"]) & ~is_new[:, None]))[0]):
+            store.require_targets(self._sensors.targets)
+            store.set_labels(numbers[first[found[0]]], found[1], rows["y"][found])
+
+    def _append(self, rows: dict[str, np.ndarray]) -> None:
+        count = len(rows["X"])
+        self._store.append(rows, {"X": self._sensors.channels, "y": self._sensors.targets})
+        self._counts["rows"] += count
