@@ -45,7 +45,8 @@ def main(rows, rounds):
                 for store in stores.values():
                     starts = range(0, rows, BATCH_ROWS)
                     write_store(store, (batch(at, min(BATCH_ROWS, rows - at)) for at in starts), {})
-                ManifoldRegressor().fit(**batch(1, 20_000)).save(model)
+                # A small model is quick to apply, so reading is a large share of the pass.
+                ManifoldRegressor(n_references=128, n_units=32).fit(**batch(1, 2000)).save(model)
                 passes = {
                     "evaluate, whole command": lambda store: run_module(
                         "streamproj", "evaluate", model, store, "--json"
