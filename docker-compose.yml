@@ -144,7 +144,10 @@ services:
     stop_grace_period: 1m
     healthcheck:
       <<: *health
-      test: [CMD, curl, -fsS, "http://127.0.0.1:8333/healthz"]
+      # Ready means that the bucket exists, which is a folder to the filer.
+      test: >-
+        bucket=http://127.0.0.1:8888/buckets/plant/;
+        curl -fsS http://127.0.0.1:8333/healthz && { curl -fs $$bucket || curl -fsS -X POST $$bucket; }
 
   kafka:
     <<: *service

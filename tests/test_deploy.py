@@ -222,11 +222,11 @@ class TestCompose:
 
     @pytest.mark.skipif(not WEED, reason="seaweedfs (weed) is not on PATH.")
     @needs("curl")
-    def test_the_s3_profile_serves_only_those_with_the_keys(self, tmp_path):
+    def test_the_s3_profile_serves_its_bucket_to_those_with_the_keys(self, tmp_path):
         with Stack(tmp_path, AWS_ACCESS_KEY_ID=KEY, AWS_SECRET_ACCESS_KEY=SECRET) as stack:
             stack.up("s3")
             stack.wait_until_healthy("s3")
-            curl = ["curl", "-s", "-o", os.devnull, "-w", "%{http_code}", "http://s3:8333/"]
+            curl = ["curl", "-s", "-o", os.devnull, "-w", "%{http_code}", "http://s3:8333/plant"]
             signed = [*curl, "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY}:{SECRET}"]
             assert stack.run(stack.call_of("s3", curl)) == "403"
             assert stack.run(stack.call_of("s3", signed)) == "200"

@@ -32,7 +32,9 @@ _CHANNELS = {
 
 def plant(steps: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return channels (n, 8) and labels (n,). A thousand steps cover the plant's range."""
-    demand, fouling = np.sin(steps / 23), np.sin(steps / (23 * np.e))  # Never in step.
+    cycles = np.sin([steps / 11, steps / (11 * np.e)])
+    # Without the jitter, each new cycle would run between the earlier ones, and be novel.
+    demand, fouling = 0.8 * cycles + rng.uniform(-0.2, 0.2, cycles.shape)
     middle, swing, a, b, phase = np.array(list(_CHANNELS.values())).T
     waves = np.sin(np.outer(demand, a) + np.outer(fouling, b) + phase)
     purity = 96 + np.sin(3 * demand) - 2 * fouling**2
