@@ -28,9 +28,8 @@ def batch(seed, n_rows):
 
 def read_all(store):
     view = Choice().view(open_table(store))
-    for task in view.plan.tasks():
-        for span in task:
-            view.block(span).read()
+    for block in view.plan.blocks:
+        view.block(view.plan.span(block)).read()
 
 
 @click.command(help=__doc__)

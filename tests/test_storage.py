@@ -28,9 +28,7 @@ NAMES = ["load", "Oil Temp", "3", "speed"]
 def read(store, lags=(), **choice):
     view = Choice(**choice).view(open_table(store))
     view = Schema.of(view, lags).lagged(view)
-    return Rows.concatenate(
-        [view.block(span).read() for task in view.plan for span in task]
-    )
+    return Rows.concatenate([view.block(span).read() for task in view.plan for span in task])
 
 
 @pytest.fixture
