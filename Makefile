@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(PIP) --editable
 
 .PHONY: demo test lint bench clean
 
@@ -36,4 +37,6 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[$*]'
+	@# The tests need only the operator's schemas from this, not its many dependencies.
+	$(if $(filter dev,$*),$(PIP) --no-deps --upgrade --target $(VENV)/dask-kubernetes dask-kubernetes)
 	touch $@

@@ -35,9 +35,7 @@ def run_module(*arguments, stdin=None):
         start, peaks = time.perf_counter(), {}
         process = psutil.Popen(command, stdin=stdin, stdout=output, stderr=log)
         while process.poll() is None:
-            with suppress(psutil.Error, OSError):
-                for member in (process, *process.children(recursive=True)):
-                    peaks[member.pid] = max(peaks.get(member.pid, 0), _peak_mib(member))
+            note_peaks(process, peaks)
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.25)
         seconds = time.perf_counter() - start
@@ -45,6 +43,13 @@ def run_module(*arguments, stdin=None):
         if process.returncode:
             raise RuntimeError(log.read())
         return Run(seconds, sorted(peaks.values(), reverse=True), json.load(output))
+
+
+def note_peaks(process, peaks):
+    """Raise the peak MiB that `peaks` holds for the process and each that it started."""
+    with suppress(psutil.Error, OSError):
+        for member in (process, *process.children(recursive=True)):
+            peaks[member.pid] = max(peaks.get(member.pid, 0), _peak_mib(member))
 
 
 def _peak_mib(process):

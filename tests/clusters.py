@@ -24,7 +24,8 @@ def gated(block):
     time.sleep(float((folder / "delay").read_text()))
     return read(block)
 
-Block.read = gated
+def dask_setup(worker):
+    Block.read = gated
 """
 
 

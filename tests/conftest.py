@@ -8,6 +8,7 @@ import pytest
 import zarr
 from click.testing import CliRunner
 from hypothesis import settings
+from s3 import s3  # noqa: F401
 
 from streamproj.cli import main
 

@@ -25,7 +25,7 @@ class Seaweed:
 
     def __init__(self, folder):
         self.folder, self._claims = folder, ExitStack()
-        ports = {name: self._claim_port() for name in ("master.", "volume.", "filer.", "s3.")}
+        ports = {name: self.claim_port() for name in ("master.", "volume.", "filer.", "s3.")}
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://{HOST}:{ports['s3.']}",
             "AWS_ALLOW_HTTP": "true",
@@ -88,7 +88,7 @@ class Seaweed:
         self.process.wait()
         self._claims.close()
 
-    def _claim_port(self):
+    def claim_port(self):
         """The server also uses port + 10000. Holding port - 10000 keeps other test runs off both.
 
         All three are below the range from which the system hands out ports.

@@ -187,7 +187,7 @@ def test_every_setting_is_an_option(cli):
 FAULTS = {
     "fit absent.zarr new.zarr": "absent.zarr does not exist",
     "fit notes new.zarr": "notes is not a Zarr store",
-    "fit s3://key:secret@bucket/a new.zarr": "s3:// locations are not supported. Use",
+    "fit s3://key:secret@bucket/a new.zarr": "with no credentials",
     "fit garbled.zarr new.zarr": "metadata of garbled.zarr cannot be read",
     "fit corrupt.zarr new.zarr": "chunk corrupt.zarr/X/c/2/0 is corrupt",
     "predict model.zarr corrupt.zarr deep/out.zarr": "chunk corrupt.zarr/X/c/2/0 is corrupt",

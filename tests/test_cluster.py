@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 import zarr
-from helpers import QUICK, QUICK_OPTIONS, sensors, wait_for
+from helpers import QUICK, QUICK_OPTIONS, sensors
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -109,7 +109,7 @@ def test_the_work_reaches_each_worker_once_even_one_that_joins_late(client, make
     arrivals = Counter(map(int, (tmp_path / "log").read_text().split()))
     assert len(ran_on) == 40
     assert [arrivals[pid] for pid in client.run(os.getpid).values()] == [1, 1, 1]
-    wait_for(lambda: not any(client.has_what().values()))
+    assert client.get_metadata("streamproj") == {}
 
 
 def test_workers_do_not_oversubscribe_the_cores(client, make_store):

@@ -66,7 +66,7 @@ class Host(ExitStack):
     def local(self, text, paths):
         def port(match):
             if match[0] not in self.ports:
-                self.ports[match[0]] = str(Seaweed._claim_port(self))
+                self.ports[match[0]] = str(Seaweed.claim_port(self))
             return self.ports[match[0]]
 
         text = re.sub(r"0\.0\.0\.0|(?<=//)[\w-]+(?=:\d)", HOST, text)

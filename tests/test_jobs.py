@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import time
 import zlib
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import psutil
 import pytest
 import zarr
 from clusters import DaskProcesses
+from distributed import Client
 from helpers import sensors, start, wait_for
 from numpy.testing import assert_allclose, assert_array_equal
+from s3 import SECRET
 
 from streamproj import InputError, Jobs, ManifoldRegressor, load
 from streamproj.jobs.checkpoints import Checkpoints
@@ -146,6 +149,30 @@ def test_a_job_is_resumed_on_a_new_scheduler_without_redoing_its_work(
     assert 0 < len(cluster.reads()) - n_before < N_BLOCKS
 
 
+def test_a_job_on_s3_rides_out_a_pause_and_records_no_secret(cli, s3, local, tmp_path):
+    store, model, jobs = (s3.url(f"job/{name}") for name in ("store", "model", "jobs"))
+    add_rows(store, 0, N_ROWS)
+    cluster = DaskProcesses(tmp_path, s3.environment)
+    try:
+        cluster.start(1).delay(0.2)
+        job = Jobs(jobs, cluster.address).fit(store, model, **SETTINGS)
+        reaches(job, "Survey", 0.1)
+        s3.pause()
+        time.sleep(10)
+        s3.resume()
+        cluster.delay(0)
+        assert job.wait(120)["attempts"] == 1
+    finally:
+        s3.resume()
+        cluster.stop()
+    assert_same_model(model, local)
+    records = [
+        bytes(s3.client().get(key).bytes()) for key in s3.keys("job/jobs") if key.endswith("json")
+    ]
+    written = b"".join([*records, *(path.read_bytes() for path in tmp_path.glob("*.log"))])
+    assert len(records) == 2 and SECRET.encode() not in written
+
+
 def test_a_killed_predict_shows_no_output_and_goes_on_after_a_cancel(cli, cluster, local, tmp_path):
     cluster.delay(0.6)
     job = Jobs().predict(local / "model", local / "store", tmp_path / "out")
@@ -175,8 +202,6 @@ def test_a_killed_predict_shows_no_output_and_goes_on_after_a_cancel(cli, cluste
 
 
 def test_cancel_stops_running_tasks_at_their_next_block(cluster, local, tmp_path):
-    from distributed import Client
-
     cluster.delay(0.3)
     job = Jobs().fit(local / "store", tmp_path / "model", sampler="reservoir", **SETTINGS)
     cluster.hold()

@@ -16,7 +16,7 @@ import pytest
 import zarr
 from helpers import QUICK_OPTIONS, sensors, wait_for
 from numpy.testing import assert_allclose, assert_array_equal
-from s3 import BUCKET, KEY, SECRET, s3  # noqa: F401
+from s3 import BUCKET, KEY, SECRET
 from zarr.core.sync import collect_aiterator, sync
 
 from streamproj import InputError, load
@@ -48,7 +48,7 @@ class Folder:
 
 
 @pytest.fixture
-def here(s3, tmp_path, monkeypatch):  # noqa: F811
+def here(s3, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Folder(s3, tmp_path.name)
 

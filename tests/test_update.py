@@ -115,6 +115,19 @@ def test_stores_are_told_apart_by_their_rows(plant, make_store):
     assert "no longer holds them all" in plant.cli.error("update", plant.model, grown)
 
 
+def test_overlapping_exports_count_once(plant, tmp_path):
+    def export(first, stop):
+        frame = pd.DataFrame(X, columns=list("abc")).assign(lab=Y, time=1.7e9 + np.arange(3000))
+        frame[first:stop].to_csv(tmp_path / "week.csv", index=False)
+        return tmp_path / "week.csv"
+
+    plant.cli.text("fit", export(100, 1000), plant.model, "--target", "lab", *QUICK_OPTIONS)
+    for first, stop, n_new in ((400, 1500, 500), (1499, 2000, 500), (1700, 2000, 0)):
+        assert plant.cli.json("update", plant.model, export(first, stop))["rows"] == n_new
+    plant.check_against_one_solve(X[100:2000], Y[100:2000])
+    assert "after earlier ones" in plant.cli.error("update", plant.model, export(0, 3000))
+
+
 def test_drift_is_reported_only_when_there_is_some(plant):
     plant.send(range(1500))
     plant.fit()

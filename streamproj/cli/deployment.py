@@ -5,7 +5,7 @@ from contextlib import closing
 
 import click
 
-from streamproj.cli.intake import _as_a_service
+from streamproj.cli.intake import as_a_service
 from streamproj.cli.options import Report, reporting
 
 
@@ -51,7 +51,7 @@ def simulate(url: str, rate: float, rows: int | None) -> Report:
     from streamproj.ingest.endpoints import STANDARD, open_sink
     from streamproj.ingest.transport import Connection
 
-    with _as_a_service() as should_stop, closing(open_sink(url, Connection())) as sink:
+    with as_a_service() as should_stop, closing(open_sink(url, Connection())) as sink:
         sent = simulate(sink, rate, rows, should_stop)
     text = f"Sent {sent['rows']:,} rows and {sent['labels']:,} labels."
     return sent, "" if url == STANDARD else text  # Standard output has the rows.

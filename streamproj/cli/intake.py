@@ -131,7 +131,7 @@ def ingest(
         reading, _split(targets), _split(columns), _split(exclude), renames, add_sensors
     )
     connection = Connection(ca_file, cert_file, key_file)
-    with _as_a_service() as should_stop:
+    with as_a_service() as should_stop:
         stream = Stream(fields=fields, alignment=alignment, connection=connection, **rest)
         facts = ingest(stream, should_stop)
     lines = [
@@ -162,7 +162,7 @@ def _counted(facts: dict[str, Any]) -> list[str]:
 
 
 @contextmanager
-def _as_a_service() -> Iterator[Callable[[], bool]]:
+def as_a_service() -> Iterator[Callable[[], bool]]:
     """Log to standard error, and yield a test for whether a signal has asked for a clean stop."""
     stop, logger = threading.Event(), logging.getLogger("streamproj")
     handler = logging.StreamHandler(sys.stderr)

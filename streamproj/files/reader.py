@@ -36,6 +36,8 @@ class Batch:
 
 
 def read_file(path: str | os.PathLike[str], reading: Reading) -> "FileTable":
+    if "://" in os.fspath(path):
+        raise InputError("Files to import must be on a local or mounted path.")
     check_timezone(reading.timezone)
     if reading.date_order not in (None, *DATE_ORDERS):
         raise InputError(f"--date-order is one of {', '.join(DATE_ORDERS)}.")

@@ -1,6 +1,5 @@
 """Making sure, before any work, that a cluster's workers see what the client sees."""
 
-import asyncio
 from contextlib import ExitStack
 
 from distributed import Client
@@ -29,8 +28,9 @@ def check_cluster(client: Client, record: Record) -> None:
             )
 
 
-async def _look(location: str, job_id: str, probe: str | None) -> str | None:
-    def look() -> str | None:
+def _look(location: str, job_id: str, probe: str | None) -> str | None:
+    """Runs in the worker's event loop. In a thread, its imports would race with the loop's."""
+    try:
         submission = Record(location, job_id).submission()
         order = submission.order
         open_table(order.store).as_of(submission.snapshot)
@@ -38,9 +38,6 @@ async def _look(location: str, job_id: str, probe: str | None) -> str | None:
             return f"{order.model} does not exist."
         if probe and not is_taken(probe):
             return f"the folder of {order.output} is not shared."
-        return None
-
-    try:
-        return await asyncio.to_thread(look)  # Keeps the worker responsive.
     except (InputError, OSError) as error:
         return str(error)
+    return None

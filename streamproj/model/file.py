@@ -20,6 +20,7 @@ from streamproj.storage.locations import (
     sole_writer,
     staged,
 )
+from streamproj.storage.place import StorageError
 
 FORMAT = 1
 _POINTER = "streamproj_model"
@@ -59,6 +60,8 @@ def save_model(
     """
     try:
         adds_version = is_model(location)
+    except StorageError:
+        raise
     except InputError:
         adds_version = False  # `staged` decides whether whatever is there may go.
     if not adds_version:

@@ -15,12 +15,14 @@ import cloudpickle
 import dask
 import numpy as np
 from distributed import Client, KilledWorker, Reschedule, get_worker
+from distributed.utils import sync
 
 from streamproj.errors import InputError
 from streamproj.pipeline.runner import Tasks, Work, combine, summarise
 from streamproj.storage.blocks import Block
 from streamproj.version import build, check_build
 
+_SHARED = "streamproj"
 _MOST_WORKS_KEPT = 4
 _works: dict[str, Work[Any]] = {}
 _unpacking = threading.Lock()
@@ -33,14 +35,14 @@ class Cluster:
     @contextmanager
     def tasks(self, work: Work[Any]) -> Iterator[Tasks]:
         client, name = self._client, uuid.uuid4().hex
-        # As a task's result, the model reaches workers that join late, and outlives those that die.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            packed = client.submit(bytes, cloudpickle.dumps(work), key=f"work-{name}")
+        # Workers fetch the work from the scheduler. As a task's input, it would draw all tasks to
+        # the workers that already have it.
+        client.run_on_scheduler(_share, client.id, name, cloudpickle.dumps(work))
 
         def start(blocks: list[Block]) -> Any:
             pieces = [{k: self._sent(piece) for k, piece in b.pieces.items()} for b in blocks]
             empty = [replace(block, pieces={}) for block in blocks]
-            return client.submit(_summarise, build(), name, packed, empty, pieces, pure=False)
+            return client.submit(_summarise, build(), name, empty, pieces, pure=False)
 
         def merge(left: Any, right: Any) -> Any:
             return client.submit(combine, left, right, pure=False, priority=1)
@@ -58,6 +60,7 @@ class Cluster:
             ) from None
         except CancelledError as error:
             raise ConnectionError(f"The scheduler was lost, or gave up the work: {error}") from None
+        client.run_on_scheduler(_share, client.id, name, None)
 
     def _sent(self, piece: Any) -> Any:
         """Leave stored rows for the worker to read, and have the others brought to it."""
@@ -68,13 +71,26 @@ class Cluster:
         return piece
 
 
+def _share(client_id: str, name: str, packed: bytes | None, dask_scheduler: Any) -> None:
+    """Offer or withdraw a pass's work, and drop that of clients that have gone."""
+    offered = dask_scheduler.task_metadata.get(_SHARED, {}) | {name: (client_id, packed)}
+    dask_scheduler.task_metadata[_SHARED] = {
+        name: (owner, packed)
+        for name, (owner, packed) in offered.items()
+        if packed and owner in dask_scheduler.clients
+    }
+
+
 def _summarise(
-    wanted_build: str, name: str, packed: bytes, blocks: list[Block], pieces: list[dict[str, Any]]
+    wanted_build: str, name: str, blocks: list[Block], pieces: list[dict[str, Any]]
 ) -> Any:
     worker = get_worker()
     check_build(f"The worker {worker.address}", build(), wanted_build)
     with _unpacking:  # Once for each process, since it builds its search on first use.
-        work = _works.get(name) or _works.setdefault(name, pickle.loads(packed))
+        if name not in _works:
+            _, packed = sync(worker.loop, worker.scheduler.get_metadata, keys=[_SHARED, name])
+            _works[name] = pickle.loads(packed)
+        work = _works[name]
         for stale in list(_works)[:-_MOST_WORKS_KEPT]:
             del _works[stale]
     task = worker.state.tasks[worker.get_current_task()]

@@ -12,7 +12,7 @@ from streamproj.linalg import one_blas_thread
 from streamproj.model.drift import Drift
 from streamproj.model.model import Model
 from streamproj.model.network import Design, Network, Recent, Sums
-from streamproj.model.position import Position
+from streamproj.model.position import Position, n_rows_read
 from streamproj.pipeline.accumulate import Accumulator
 from streamproj.pipeline.runner import Runner, combine
 from streamproj.rows import Rows
@@ -65,7 +65,9 @@ def update(model: Model, table: Table, runner: Runner, half_life: int | None = N
     half_life = had_half_life if half_life is None else half_life
     whole = model.schema.view(table, Choice(where=model.where), with_targets=True)
     seen = next((position for position in model.positions if position.is_in(whole)), None)
-    first = seen.first_row if seen else 0
+    first = seen.first_row if seen else n_rows_read(model.positions, whole)
+    if first == table.n_rows:
+        return Updated(model, 0, 0)
     whole = replace(whole, rows=range(first, table.n_rows))
     fitted, n_relabelled = model, 0
     if seen and table.commit and table.commit.store_id != seen.store_id:
@@ -82,7 +84,7 @@ def update(model: Model, table: Table, runner: Runner, half_life: int | None = N
     if half_life:
         goes_on = half_life == had_half_life and not (has_moved or n_relabelled)
         goes_on &= seen is None or seen is model.positions[-1]
-        decay = 0.5 ** ((table.n_rows - (seen.rows if seen else 0)) / half_life)
+        decay = 0.5 ** ((table.n_rows - (seen.rows if seen else first)) / half_life)
         start = max(first, table.n_rows - _HALF_LIVES_READ * half_life)
         terms = (
             fresh + late if goes_on else [_Term(replace(whole, rows=range(start, table.n_rows)))]

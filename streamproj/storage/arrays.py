@@ -38,7 +38,7 @@ class StoredArray:
     name: str
     rows: range
     complete: bool  # Every chunk was written, so an absent one is lost rather than empty.
-    decoded: Any = None  # An xarray variable that applies the array's CF encoding.
+    decoded: Any = None  # When sliced, applies the array's CF encoding.
 
     def __post_init__(self) -> None:
         if not isinstance(self.array.store, _Watched):

@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import zarr
 
 from streamproj.errors import InputError
 from streamproj.storage.arrays import StoredArray
 from streamproj.storage.commit import read_commit
+from streamproj.storage.growing import TIME_ATTRIBUTES
 from streamproj.storage.label_log import LabelsAsOf
 from streamproj.storage.locations import Location, open_node, reading_metadata
 from streamproj.storage.table import GROUP, TIME, Table
@@ -134,13 +136,26 @@ def _stored(
     return {key: replace(one, decoded=_cf_decoded(one.array)) for key, one in stored.items()}
 
 
+@dataclass(frozen=True)
+class _Nanoseconds:
+    """Times as streamproj writes them, which need no arithmetic."""
+
+    array: zarr.Array
+    dtype = np.dtype("M8[ns]")
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.asarray(self.array[rows]).view(self.dtype)
+
+
 def _cf_decoded(array: zarr.Array) -> Any:
-    """Return a lazy xarray variable for an array with CF packing, gap markers or dates."""
+    """Return a lazy reader for an array with CF packing, gap markers or dates."""
     attributes: dict[str, Any] = dict(array.attrs)
     if array.metadata.zarr_format == 2 and _dimensions(array) and array.fill_value is not None:
         attributes["_FillValue"] = array.fill_value  # Where xarray keeps it in format 2.
     if not (_CF_ATTRIBUTES & attributes.keys() or _is_time(array)):
         return None
+    if attributes == TIME_ATTRIBUTES and array.dtype == np.int64:
+        return _Nanoseconds(array)
 
     import xarray as xr  # Slow to import, and most stores do without it.
     from xarray.backends.zarr import FillValueCoder, ZarrArrayWrapper
