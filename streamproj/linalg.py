@@ -1,10 +1,8 @@
 """Linear algebra that several stages share."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -14,26 +12,14 @@ _TILE_VALUES = 1 << 17
 _OVERSAMPLING = 16
 _POWER_ITERATIONS = 2
 _controller = cache(ThreadpoolController)  # It finds loaded libraries: NumPy's and SciPy's BLAS.
-_limits: list[Any] = []
-_lock = threading.Lock()
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> AbstractContextManager[object]:
     """Keep cores from being oversubscribed, and sums in one order.
 
-    Some limits hold per thread, so each entry sets them. Some hold per process, so only the last
-    to leave restores them.
+    Enter this around a pass and in each task: some limits hold per process, some per thread.
     """
-    with _lock:
-        _limits.append(_controller().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _lock:
-            limit = _limits.pop()
-            if not _limits:
-                limit.restore_original_limits()
+    return _controller().limit(limits=1, user_api="blas")
 
 
 def tiles(n_rows: int, width: int) -> Iterator[slice]:

@@ -74,7 +74,9 @@ class Write:
 
     def check_paths(self) -> None:
         from streamproj.files.export import is_table_path
+        from streamproj.model.file import read_pointer
 
+        read_pointer(self.model)
         is_file = is_table_path(self.out)
         check_output(self.out, self.model, self.store, overwrite=self.overwrite, is_file=is_file)
 

@@ -14,10 +14,11 @@ from typing import Any
 import cloudpickle
 import dask
 import numpy as np
-from distributed import Client, KilledWorker, Reschedule, get_worker
+from distributed import Client, KilledWorker, Reschedule, Worker, get_worker
 from distributed.utils import sync
 
 from streamproj.errors import InputError
+from streamproj.linalg import one_blas_thread
 from streamproj.pipeline.runner import Tasks, Work, combine, summarise
 from streamproj.storage.blocks import Block
 from streamproj.version import build, check_build
@@ -81,6 +82,14 @@ def _share(client_id: str, name: str, packed: bytes | None, dask_scheduler: Any)
     }
 
 
+async def _fetch(worker: Worker, name: str) -> bytes:
+    # Only one thread may limit the process's BLAS, so the event loop does. It stays limited, as
+    # under a nanny.
+    one_blas_thread()
+    _, packed = await worker.scheduler.get_metadata(keys=[_SHARED, name])
+    return packed
+
+
 def _summarise(
     wanted_build: str, name: str, blocks: list[Block], pieces: list[dict[str, Any]]
 ) -> Any:
@@ -88,8 +97,7 @@ def _summarise(
     check_build(f"The worker {worker.address}", build(), wanted_build)
     with _unpacking:  # Once for each process, since it builds its search on first use.
         if name not in _works:
-            _, packed = sync(worker.loop, worker.scheduler.get_metadata, keys=[_SHARED, name])
-            _works[name] = pickle.loads(packed)
+            _works[name] = pickle.loads(sync(worker.loop, _fetch, worker, name))
         work = _works[name]
         for stale in list(_works)[:-_MOST_WORKS_KEPT]:
             del _works[stale]
