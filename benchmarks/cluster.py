@@ -17,7 +17,11 @@ from tabulate import tabulate
 from benchmarks.measure import note_peaks
 from streamproj import Jobs
 from streamproj.experiments.synthetic import paper_rows
-from streamproj.pipeline.connect import WORKER_ENVIRONMENT
+from streamproj.pipeline.cluster import Cluster
+from streamproj.pipeline.connect import WORKER_ENVIRONMENT, local_cluster
+from streamproj.pipeline.runner import Runner
+from streamproj.storage.choice import Choice
+from streamproj.storage.layouts import open_table
 
 DISTINCT_ROWS = 2_000_000
 CASES = {  # Rows, rows in a chunk, workers.
@@ -64,7 +68,7 @@ def measure(name, folder):
         while job.status()["state"] not in ("done", "failed"):
             for process in (scheduler, *workers):
                 note_peaks(process, peaks)
-            time.sleep(0.5)
+            time.sleep(2)  # Looking takes time from the workers.
         seconds = time.perf_counter() - began
         job.wait()
     took = {words[1]: float(words[3]) for words in map(str.split, job.logs()) if "took" in words}
@@ -82,6 +86,16 @@ def measure(name, folder):
     }
 
 
+def task_cost(folder, n_tasks=500):
+    """Return the milliseconds that the scheduler and the driver together spend on an empty task."""
+    zarr.create_array(folder, shape=(n_tasks << 16, 1), chunks=(1 << 16, 1), dtype="i1")
+    view = Choice().view(open_table(folder))
+    with local_cluster(2) as client:  # Its scheduler runs in this process.
+        began = time.process_time()
+        assert sum(Runner(Cluster(client)).map("", view, len)) == n_tasks << 16
+        return 1000 * (time.process_time() - began) / n_tasks
+
+
 @click.command(help=__doc__)
 @click.option("--case", "cases", multiple=True, type=click.Choice(CASES), default=list(CASES))
 def main(cases):
@@ -91,6 +105,8 @@ def main(cases):
             results.append(measure(name, Path(folder)))
         click.echo(results[-1], err=True)
     click.echo(tabulate(results, "keys", "github", floatfmt=".1f"))
+    with tempfile.TemporaryDirectory() as folder:
+        click.echo(f"An empty task costs {task_cost(folder):.1f} ms.")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from streamproj.explain.explanation import Curve, Direction, Explanation
 from streamproj.model.model import Model
 from streamproj.model.network import Network
 from streamproj.pipeline.apply import Score
@@ -18,6 +19,7 @@ from streamproj.storage.table import GROUP, TIME, Column
 from streamproj.storage.view import View
 
 Report = tuple[dict[str, Any], str]
+_CHANNELS_SHOWN = 12
 
 
 def model(fitted: Model) -> Report:
@@ -73,9 +75,9 @@ def _network(network: Network, targets: Sequence[Column]) -> tuple[dict[str, Any
                 "target": target.label,
                 "labelled_rows": int(n_used[i]),
                 "rows": int(held_out.rows[i]),
-                "mse": _finite(held_out.model[i]),
-                "linear_mse": _finite(held_out.linear[i]),
-                "mean_mse": _finite(held_out.mean[i]),
+                "mse": finite(held_out.model[i]),
+                "linear_mse": finite(held_out.linear[i]),
+                "mean_mse": finite(held_out.mean[i]),
             }
             for i, target in enumerate(targets)
         ],
@@ -147,25 +149,11 @@ def scores(n_rows: int, by_target: Sequence[Score]) -> Report:
 
 
 def store(view: View, readings: Moments, labels: Moments) -> Report:
+    roles = ("input", view.inputs, readings), ("target", view.targets, labels)
     columns = [
-        {
-            "number": column.number,
-            "name": column.label,
-            "role": role,
-            "missing": moments.n_rows - int(moments.count[i]),
-            "min": _finite(moments.low[i]),
-            "max": _finite(moments.high[i]),
-            "mean": _finite(moments.mean[i]) if moments.count[i] else None,
-            "std": _finite(deviation) if moments.count[i] else None,
-            "stuck": not varies(
-                moments.low[i], moments.high[i], view.table.arrays[column.array].dtype
-            ),
-        }
-        for role, chosen, moments in (
-            ("input", view.inputs, readings),
-            ("target", view.targets, labels),
-        )
-        for i, (column, deviation) in enumerate(zip(chosen, np.sqrt(moments.variance), strict=True))
+        {"number": column.number, "name": column.label, "role": role, **facts}
+        for role, chosen, moments in roles
+        for column, facts in zip(chosen, column_facts(view, chosen, moments), strict=True)
     ]
     extras = [key for key in (TIME, GROUP) if key in view.table.arrays]
     facts = {
@@ -185,6 +173,77 @@ def store(view: View, readings: Moments, labels: Moments) -> Report:
     return facts, f"{heading}\n\n{_table(shown, list(columns[0]))}"
 
 
+def column_facts(view: View, columns: Sequence[Column], moments: Moments) -> list[dict[str, Any]]:
+    arrays, deviations = view.table.arrays, np.sqrt(moments.variance)
+    return [
+        {
+            "missing": moments.n_rows - int(moments.count[i]),
+            "min": finite(moments.low[i]),
+            "max": finite(moments.high[i]),
+            "mean": finite(moments.mean[i]) if moments.count[i] else None,
+            "std": finite(deviations[i]) if moments.count[i] else None,
+            "stuck": not varies(moments.low[i], moments.high[i], arrays[column.array].dtype),
+        }
+        for i, column in enumerate(columns)
+    ]
+
+
+def explanation(found: Explanation) -> Report:
+    shown, accounts = found.channels[:_CHANNELS_SHOWN], found.accounts_for
+    curves = {curve.channel: curve for curve in found.curves}
+    channels = [
+        {
+            "name": c.name,
+            "share": f"{c.share:.1%}",
+            "slope": c.slope,
+            "curve": _sketch(curves.get(c.name)),
+        }
+        for c in shown
+    ]
+    lines = [f"What drives {cell(found.target)}, at {found.rows:,} rows:", ""]
+    lines.append(_table(channels, ["channel", "share", "mean slope", "effect curve"]))
+    if rest := found.channels[len(shown) :]:
+        lines.append(f"The other {len(rest):,} share {sum(c.share for c in rest):.1%}.")
+    lines += [f"The curves account for {accounts['curves']:.0%} of the prediction's variance.", ""]
+    if found.interactions:
+        lines.append(
+            f"Interactions, which bring that to {accounts['curves_and_interactions']:.0%}:"
+        )
+        lines += [
+            f"  {i.share:6.1%}  {' with '.join(map(cell, i.channels))}" for i in found.interactions
+        ]
+    else:
+        lines.append("No interaction of two leading channels adds 1% to that.")
+    lines += ["", f"Leading directions, which account for {accounts['directions']:.0%}:"]
+    lines += [f"  {d.share:6.1%} of the slopes  {formula(d)}" for d in found.directions]
+    lines.append("Their weights are per standard deviation; --json has them per unit.")
+    if found.rows_too_novel:
+        lines += ["", f"{found.rows_too_novel:,} rows were left out as far from the model's data."]
+    return asdict(found), "\n".join(lines)
+
+
+def formula(direction: Direction) -> str:
+    terms = [(name, w) for name, w in direction.standardised.items() if abs(w) >= 0.005]
+    return "  ".join(
+        [f"{w:+.2f} {cell(name)}" for name, w in terms[:4]] + ["..."] * bool(terms[4:])
+    )
+
+
+def _sketch(curve: Curve | None) -> str:
+    """Draw a curve in one line of text, and say what its ends stand for."""
+    if curve is None:
+        return ""
+    first, last, low, high = (
+        curve.values[0],
+        curve.values[-1],
+        min(curve.effects),
+        max(curve.effects),
+    )
+    heights = np.interp(np.linspace(first, last, 12), curve.values, curve.effects)
+    line = "".join("▁▂▃▄▅▆▇█"[round(7 * (h - low) / (high - low or 1))] for h in heights)
+    return f"{line}  spans {high - low:.3g} from {first:.4g} to {last:.4g}"
+
+
 def experiments(results: dict[str, list[dict[str, Any]]]) -> Report:
     headers = {name: [key.replace("_", " ") for key in rows[0]] for name, rows in results.items()}
     return results, "\n\n".join(
@@ -192,18 +251,18 @@ def experiments(results: dict[str, list[dict[str, Any]]]) -> Report:
     )
 
 
-def _finite(value: float) -> float | None:
+def finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
 def _table(records: list[dict[str, Any]], headers: list[str]) -> str:
     """Lay out records. Text stays as it is, even a column name that looks like a number."""
-    rows = [[_cell(value) for value in record.values()] for record in records]
+    rows = [[cell(value) for value in record.values()] for record in records]
     sides = ["left" if isinstance(value, str) else "right" for value in records[0].values()]
     return tabulate(rows, headers, disable_numparse=True, colalign=sides)
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     if isinstance(value, str):
         return value if value.isprintable() else repr(value)
     return "-" if value is None else format(value, "," if isinstance(value, int) else ".4g")

@@ -18,6 +18,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from streamproj.errors import InputError
+from streamproj.explain.explanation import Explanation, explain
+from streamproj.explain.sample import sampled_inputs
 from streamproj.manifold.dimension import Dimension
 from streamproj.model import calculus, outputs
 from streamproj.model.file import load_model, save_model
@@ -85,6 +87,15 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """Write the model, as a new version if one is there. `overwrite` replaces other stores."""
         check_is_fitted(self)
         save_model(self.model_, path, overwrite=overwrite)
+
+    def _html_repr(self) -> str:
+        """scikit-learn's notebook display calls this."""
+        if not self.__sklearn_is_fitted__():
+            return super()._html_repr()
+
+        from streamproj.report.html import render
+
+        return render("notebook.html", self.model_, estimator=repr(self))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -201,6 +212,14 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
         estimate = int(np.clip(round(self.dimension_.by_neighbors), 1, _HIGHEST_DIMENSION))
         return calculus.integral(*fitted, dimension or estimate)
 
+    def explain(self, X: Any = None, target: int | str = 0, groups: Any = None) -> Explanation:
+        """Say what drives the prediction, at a sample of X or else at the reference rows."""
+        number, sample = self._for_target(target)[2], None
+        if X is not None:
+            view = self._matching_view(X, None, groups)
+            sample = sampled_inputs(view, _runner(view))
+        return explain(self.model_, number, sample)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the targets, each on its own labelled rows."""
         actual = np.asarray(y, np.float64).reshape(len(np.asarray(y)), -1)
@@ -218,11 +237,10 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
             )
         return self
 
-    def _for_target(self, target: int) -> tuple[Projection, Network, int]:
+    def _for_target(self, target: int | str) -> tuple[Projection, Network, int]:
         check_is_fitted(self)
-        if target not in range(count := len(self.model_.schema.targets)):
-            raise InputError(f"target must be a position from 0 to {count - 1}, not {target!r}.")
-        return self.model_.projection, self.model_.require_network(), int(target)
+        number = self.model_.target_number(target)
+        return self.model_.projection, self.model_.require_network(), number
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

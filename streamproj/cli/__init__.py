@@ -2,11 +2,22 @@
 
 from streamproj.cli.commands import main
 from streamproj.cli.deployment import certificates, simulate
+from streamproj.cli.insight import explain, report
 from streamproj.cli.intake import import_, ingest
 from streamproj.cli.jobs import jobs_group
 from streamproj.cli.orders import at_once, submit
 
-for command in (*at_once, submit, jobs_group, import_, ingest, simulate, certificates):
+for command in (
+    *at_once,
+    explain,
+    report,
+    submit,
+    jobs_group,
+    import_,
+    ingest,
+    simulate,
+    certificates,
+):
     main.add_command(command)
 
 __all__ = ["main"]

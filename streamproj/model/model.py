@@ -9,6 +9,7 @@ from streamproj.model.projection import Projection
 from streamproj.model.schema import Schema
 from streamproj.sampling.moments import Moments
 from streamproj.settings import Settings
+from streamproj.storage.choice import listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,3 +26,19 @@ class Model:
         if self.network is None:
             raise InputError("This model only projects: it was fitted without a target.")
         return self.network
+
+    def target_number(self, target: int | str) -> int:
+        """Find a target by its name, in any letter case, or by its position."""
+        self.require_network()
+        names = [column.label for column in self.schema.targets]
+        for keys in (names, [name.casefold() for name in names]) if isinstance(target, str) else ():
+            if found := [
+                n for n, key in enumerate(keys) if key in (target, str(target).casefold())
+            ]:
+                return found[0]
+        if str(target) not in map(str, range(len(names))):
+            raise InputError(
+                f"target must be a position from 0 to {len(names) - 1}, or one of "
+                f"{listing(self.schema.targets)}; not {target!r}."
+            )
+        return int(target)

@@ -1,0 +1,97 @@
+"""The commands that show what a model has learnt."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from streamproj.cli.intake_options import with_reading
+from streamproj.cli.options import (
+    Report,
+    RunnerFactory,
+    reporting,
+    with_choice,
+    with_overwrite,
+    with_runner,
+)
+from streamproj.errors import InputError
+from streamproj.files.options import Reading
+
+if TYPE_CHECKING:
+    from streamproj.storage.choice import Choice
+
+_with_one_target = click.option(
+    "--target", metavar="NAME", help="Which of the model's targets.  [default: the first]"
+)
+
+
+@click.command()
+@reporting
+@_with_one_target
+@with_choice
+@with_reading
+@with_runner()
+@click.argument("model")
+@click.argument("store", required=False)
+def explain(
+    model: str,
+    store: str | None,
+    target: str | None,
+    choice: "Choice",
+    reading: Reading,
+    start_runner: RunnerFactory,
+) -> Report:
+    """Say which channels drive MODEL, at rows of STORE or else at its reference rows."""
+    from streamproj import describe
+    from streamproj.cli.sources import opened
+    from streamproj.explain.explanation import explain
+    from streamproj.explain.sample import sampled_inputs
+    from streamproj.model.file import load_model
+
+    fitted, X = load_model(model), None
+    number = fitted.target_number(target or 0)
+    if store:
+        with opened(store, reading) as table:
+            view = fitted.schema.view(table, choice)
+            with start_runner() as runner:
+                X = sampled_inputs(view, runner)
+    elif choice != type(choice)():
+        raise InputError("Options that choose rows or columns need a STORE to choose from.")
+    return describe.explanation(explain(fitted, number, X))
+
+
+@click.command()
+@reporting
+@_with_one_target
+@with_choice
+@with_reading
+@with_runner()
+@with_overwrite
+@click.argument("model")
+@click.argument("store")
+@click.argument("out")
+def report(
+    model: str,
+    store: str,
+    out: str,
+    target: str | None,
+    overwrite: bool,
+    choice: "Choice",
+    reading: Reading,
+    start_runner: RunnerFactory,
+) -> Report:
+    """Write one HTML page, OUT, on how MODEL fares on STORE and what drives it."""
+    from streamproj.cli.sources import opened
+    from streamproj.model.file import load_model
+    from streamproj.report.page import report_view, write_report
+    from streamproj.storage.locations import check_output
+
+    fitted = load_model(model)
+    number = fitted.target_number(target or 0)
+    if not out.lower().endswith((".html", ".htm")):
+        raise InputError(f"The report is a web page, so its name must end in .html, not {out}.")
+    check_output(out, model, store, overwrite=overwrite, is_file=True)
+    with opened(store, reading, out) as table:
+        view = report_view(fitted, table, choice)
+        with start_runner() as runner:
+            facts = write_report(fitted, view, number, out, runner, overwrite=overwrite)
+    return facts | {"output": out}, f"Wrote a report on {facts['rows']:,} rows to {out}."

@@ -1,0 +1,1 @@
+"""What drives a model's prediction, judged only at rows that really occur."""

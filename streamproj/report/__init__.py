@@ -1,0 +1,1 @@
+"""One self-contained page on how a model fares on a store."""

@@ -1,0 +1,25 @@
+"""Filling the templates. Whatever a user has named is escaped."""
+
+from typing import Any
+
+import jinja2
+
+from streamproj import describe
+from streamproj.model.model import Model
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("streamproj.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "cell": describe.cell,
+    "formula": describe.formula,
+    "percent": lambda share: f"{share:.1%}".replace(".0%", "%"),
+}
+
+
+def render(template: str, model: Model, **values: Any) -> str:
+    return _templates.get_template(template).render(model=describe.model(model)[0], **values)
