@@ -20,6 +20,10 @@ from streamproj.storage.view import View
 
 Report = tuple[dict[str, Any], str]
 _CHANNELS_SHOWN = 12
+CURVES_CANCEL = (
+    "These curves offset each other, because their channels move together, as between operating "
+    "modes. Read their slopes, and not their heights."
+)
 
 
 def model(fitted: Model) -> Report:
@@ -205,6 +209,8 @@ def explanation(found: Explanation) -> Report:
     if rest := found.channels[len(shown) :]:
         lines.append(f"The other {len(rest):,} share {sum(c.share for c in rest):.1%}.")
     lines += [f"The curves account for {accounts['curves']:.0%} of the prediction's variance.", ""]
+    if found.curves_cancel:
+        lines.insert(-1, CURVES_CANCEL)
     if found.interactions:
         lines.append(
             f"Interactions, which bring that to {accounts['curves_and_interactions']:.0%}:"
@@ -215,17 +221,21 @@ def explanation(found: Explanation) -> Report:
     else:
         lines.append("No interaction of two leading channels adds 1% to that.")
     lines += ["", f"Leading directions, which account for {accounts['directions']:.0%}:"]
-    lines += [f"  {d.share:6.1%} of the slopes  {formula(d)}" for d in found.directions]
-    lines.append("Their weights are per standard deviation; --json has them per unit.")
+    lines += [
+        f"  {d.share:6.1%} of the slopes  {formula(d)}" for d in found.directions if d.share >= 0.01
+    ]
+    lines.append(
+        "Their weights are per usual change between neighbouring rows; --json has them per unit."
+    )
     if found.rows_too_novel:
-        lines += ["", f"{found.rows_too_novel:,} rows were left out as far from the model's data."]
+        lines += ["", f"Rows left out as far from the model's data: {found.rows_too_novel:,}."]
     return asdict(found), "\n".join(lines)
 
 
 def formula(direction: Direction) -> str:
     terms = [(name, w) for name, w in direction.standardised.items() if abs(w) >= 0.005]
     return "  ".join(
-        [f"{w:+.2f} {cell(name)}" for name, w in terms[:4]] + ["..."] * bool(terms[4:])
+        [f"{w:+.2f} {cell(name)}" for name, w in terms[:3]] + ["..."] * bool(terms[3:])
     )
 
 

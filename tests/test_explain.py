@@ -67,6 +67,14 @@ def test_a_switch_counts_and_twins_share_the_credit(plant):
         model.explain(target="waer")
 
 
+def test_curves_that_offset_each_other_are_called_out(plant):
+    rng = np.random.default_rng(3)
+    level, wear = rng.uniform(0, 100, 600), rng.normal(size=600)
+    X = np.column_stack([level, level + 5 * wear])
+    assert ManifoldRegressor(tune=False, **QUICK).fit(X, wear).explain(X).curves_cancel
+    assert not plant[1].explain(plant[0]).curves_cancel
+
+
 def test_only_real_and_familiar_rows_count(plant, monkeypatch):
     (X, model), asked, predict = plant, [], Network.predict
     monkeypatch.setattr(

@@ -88,7 +88,7 @@ def test_the_tutorial_runs_and_finds_what_it_says(browser, tmp_path):
     )
     assert run.returncode == 0, run.stderr
     assert "Speed with Oil temp" in run.stdout
-    shown(browser, tmp_path / "report.html")
+    assert "flatter" not in shown(browser, tmp_path / "report.html")[0]
     leading = browser.find_elements("css selector", "#channels td:first-child")[:3]
     assert {cell.text for cell in leading} == {"Speed", "Valve", "Oil temp"}
     assert browser.find_element("css selector", "#quality td").text == "Ambient"

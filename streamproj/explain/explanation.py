@@ -33,9 +33,9 @@ class Interaction:
 class Direction:
     """The sum of weight × channel. `weights` has unit length in the channels' own units."""
 
-    share: float  # Of the squared slopes, each weighted by how far rows spread that way.
+    share: float  # Of the squared slopes, each weighted by how far neighbouring rows differ.
     weights: dict[str, float]
-    standardised: dict[str, float]  # The same for channels of unit deviation, largest first.
+    standardised: dict[str, float]  # Times how far neighbouring rows differ; largest first.
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Explanation:
     directions: list[Direction]
     curves: list[Curve]
     accounts_for: dict[str, float]
+    curves_cancel: bool  # They are far larger than the prediction, and offset each other.
 
     def __repr__(self) -> str:
         leading = ", ".join(f"{c.name} {c.share:.0%}" for c in self.channels[:5])
@@ -81,7 +82,7 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
         local = _as_shares(((slopes * offsets) ** 2).mean(axis=0))
         chosen = _worth_a_curve(scaled, values, local)
         surrogate = Surrogate.fit(scaled[:, chosen], values, range(min(_MOST_PAIRED, len(chosen))))
-        axes, axis_shares = _directions(scaled, slopes)
+        axes, axis_shares = _directions(offsets, slopes)
         along = Surrogate.fit(scaled @ axes, values, range(axes.shape[1]))
 
     shares = np.zeros(len(local))
@@ -100,7 +101,7 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
         return Curve(names[column], in_units.tolist(), effects.tolist())
 
     def direction(axis: np.ndarray, share: float) -> Direction:
-        weights, standardised = _unit(axis / scaling.scale), _unit(axis * scaled.std(axis=0))
+        weights, standardised = _unit(axis / scaling.scale), _unit(axis * offsets.std(axis=0))
         by_name = dict.fromkeys(labels, 0.0) | dict(zip(names, weights.tolist(), strict=True))
         largest = np.argsort(-np.abs(standardised), kind="stable")
         return Direction(share, by_name, {names[j]: float(standardised[j]) for j in largest})
@@ -121,6 +122,7 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
             "curves_and_interactions": surrogate.accounts_for,
             "directions": along.accounts_for,
         },
+        surrogate.curves_cancel,
     )
 
 
@@ -143,9 +145,9 @@ def _worth_a_curve(scaled: np.ndarray, values: np.ndarray, local: np.ndarray) ->
     return np.argsort(-(local + linear), kind="stable")[:_MOST_CURVES]
 
 
-def _directions(scaled: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _directions(offsets: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mixtures of the gradients along which the prediction changes most."""
-    spread = scaled[:_ROWS_FOR_SPREAD] - scaled.mean(axis=0)
+    spread = offsets[:_ROWS_FOR_SPREAD]
     if spread.shape[1] < len(spread):
         spread = np.linalg.qr(spread, mode="r")
     changes = slopes @ spread.T

@@ -15,6 +15,7 @@ _HELD_OUT_EVERY = 4
 _NEGLIGIBLE = 0.002  # Of the variance. A tamer fit that loses no more than this is preferred.
 _LEAST_GAIN = 0.01
 _MOST_PAIRS = 6
+_OFFSETTING = 4  # The curves' variances add up to this many times that of the values.
 
 Term = tuple[int, ...]
 
@@ -43,6 +44,7 @@ class Surrogate:
     gains: dict[Term, float]  # What each pair added to that share.
     shares: dict[Term, float]  # Each term's covariance with the values, over their variance.
     curves: dict[int, tuple[np.ndarray, np.ndarray]]  # Knots, and the effect at each.
+    curves_cancel: bool
 
     @classmethod
     def fit(cls, columns: np.ndarray, values: np.ndarray, may_pair: Sequence[int]) -> Self:
@@ -57,7 +59,8 @@ class Surrogate:
             for i, j in combinations(sorted(may_pair), 2)
         }
         score, weights, rest = _ridge(bases, y)
-        by_curves, gains = score, {}
+        by_curves = score
+        gains: dict[Term, float] = {}
         while surfaces and len(gains) < _MOST_PAIRS and score < 1 - _LEAST_GAIN:
             pair = max(surfaces, key=lambda pair: _explained(surfaces[pair], rest))
             trial = _ridge(wider := bases | {pair: surfaces.pop(pair)}, y)
@@ -67,7 +70,10 @@ class Surrogate:
             score, weights, rest = trial
         shares = {term: float(bases[term] @ weights[term] @ y / len(y)) for term in bases}
         curves = {j: (r.knots, size * r.at(r.knots) @ weights[j,]) for j, r in enumerate(ramps)}
-        return cls(max(score, 0), max(by_curves, 0), gains, shares, curves)
+        sizes = sum((bases[j,] @ weights[j,]).var() for j in curves)
+        return cls(
+            max(score, 0), max(by_curves, 0), gains, shares, curves, bool(sizes > _OFFSETTING)
+        )
 
 
 def _ridge(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from joblib import cpu_count
@@ -61,7 +61,9 @@ class Threads:
         pool = ThreadPoolExecutor(count := cpu_count())
         try:
             with one_blas_thread():
-                yield Tasks(partial(pool.submit, summarise, work), merge, lambda: count)
+                yield Tasks(
+                    lambda blocks: pool.submit(summarise, work, blocks), merge, lambda: count
+                )
         finally:
             pool.shutdown(cancel_futures=True)
 

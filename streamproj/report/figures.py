@@ -66,7 +66,15 @@ def embedding(colourings: Sequence[Colouring], axis_names: tuple[str, str]) -> F
         is_dated = values.dtype.kind == "M"
         numbers = mpl.dates.date2num(values) if is_dated else values
         low, high = np.nanquantile(numbers, [0.02, 0.98])
-        dots = ax.scatter(places[:, 0], places[:, 1], c=numbers, cmap=colours, vmin=low, vmax=high, **_dots(places))
+        dots = ax.scatter(
+            places[:, 0],
+            places[:, 1],
+            c=numbers,
+            cmap=colours,
+            vmin=low,
+            vmax=high,
+            **_dots(places),
+        )
         bar = figure.colorbar(dots, ax=ax, location="bottom", aspect=35, pad=0.03)
         bar.outline.set_visible(False)
         if is_dated:

@@ -18,7 +18,7 @@ from streamproj.sampling.reservoir import Reservoir
 from streamproj.storage.view import View
 
 LEVEL = 0.9
-_MOST_STRETCHES, _FEWEST_ROWS_PER_STRETCH = 150, 20
+_MOST_STRETCHES, _FEWEST_ROWS_PER_STRETCH = 150, 150
 _LARGEST_ERROR = 1e100
 
 
@@ -78,7 +78,7 @@ def _overview(model: Model, target: int, span: range, rows: Rows) -> Overview:
     seconds = np.full(len(rows), np.nan)
     if rows.time is not None and rows.time.dtype.kind == "M":
         seconds = (rows.time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    count = int(np.clip(len(span) // _FEWEST_ROWS_PER_STRETCH, 1, _MOST_STRETCHES))
+    count = int(np.clip(len(span) // _FEWEST_ROWS_PER_STRETCH, min(20, len(span)), _MOST_STRETCHES))
     per_stretch = partial(
         np.bincount, (rows.index - span.start) * count // len(span), minlength=count
     )

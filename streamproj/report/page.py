@@ -19,7 +19,7 @@ from streamproj.report.overview import LEVEL, Overview, Tallies, assessed, label
 from streamproj.rows import Rows
 from streamproj.storage.choice import Choice
 from streamproj.storage.locations import Location, staged_path
-from streamproj.storage.table import Table
+from streamproj.storage.table import TIME, Table
 from streamproj.storage.view import View
 
 _CURVES_SHOWN, _CHANNELS_LISTED = 8, 1000
@@ -53,7 +53,8 @@ def write_report(
         store=view.table.name,
         target=name,
         level=LEVEL,
-        was_seen=_was_seen(model, view),
+        was_seen=_was_seen(model, view, found.labelled.rows),
+        curves_cancel=describe.CURVES_CANCEL,
         explanation=explanation,
         at_references=at_references,
         images=images,
@@ -126,10 +127,19 @@ def _stretches(tallies: Tallies, rows: range) -> np.ndarray:
     return rows.start + (np.arange(len(seconds)) + 0.5) * len(rows) / len(seconds)
 
 
-def _was_seen(model: Model, view: View) -> bool:
-    with suppress(InputError):
-        return any(p.is_in(view) and view.rows.start < p.rows for p in model.positions)
-    return True
+def _was_seen(model: Model, view: View, rows: Rows) -> bool:
+    try:
+        positions = [position for position in model.positions if position.is_in(view)]
+    except InputError:  # A changed copy of a store that it has read.
+        return True
+    for position in positions:
+        is_seen = (rows.index >= position.first_row) & (rows.index < position.rows)
+        if position.until and rows.time is not None:
+            (until,) = Choice(where=[position.until]).view(view.table).conditions
+            is_seen &= until.holds({TIME: rows.time})
+        if is_seen.any():
+            return True
+    return False
 
 
 def _quality(model: Model, view: View, found: Overview) -> list[dict[str, Any]]:
@@ -154,7 +164,7 @@ def _quality(model: Model, view: View, found: Overview) -> list[dict[str, Any]]:
     ]
 
     def trouble(column: dict[str, Any]) -> float:
-        flaws = (column["missing"] + column["novel"]) / now.n_rows + column["stuck"]
-        return (flaws + abs(column["shift"] or 0) / 10) if column["is_used"] else -1
+        flaws = (column["missing"] + column["novel"]) / now.n_rows
+        return (flaws + abs(column["shift"] or 0) / 100) if column["is_used"] else -1
 
     return sorted(columns, key=trouble, reverse=True)
