@@ -149,7 +149,7 @@ def _directions(offsets: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np
     """Return the mixtures of the gradients along which the prediction changes most."""
     spread = offsets[:_ROWS_FOR_SPREAD]
     if spread.shape[1] < len(spread):
-        spread = np.linalg.qr(spread, mode="r")
+        spread = np.asarray(np.linalg.qr(spread, mode="r"))
     changes = slopes @ spread.T
     leading = changes @ principal_axes(changes, _MOST_DIRECTIONS)
     shares = (leading**2).sum(axis=0) / ((changes**2).sum() or 1.0)

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -215,11 +216,12 @@ class Job:
     def _is_scheduled(self, attempt: Attempt) -> bool:
         from streamproj.jobs.supervisor import is_scheduled
 
-        try:
-            with self._jobs._connect(self._jobs.scheduler or attempt.scheduler) as client:
-                return is_scheduled(client, self._record, attempt)
-        except (InputError, OSError):
-            return False
+        # The job may have been submitted from where its scheduler has another name.
+        for address in {attempt.scheduler, self._jobs.scheduler} - {None}:
+            with suppress(InputError, OSError), self._jobs._connect(address) as client:
+                if is_scheduled(client, self._record, attempt):
+                    return True
+        return False
 
 
 def _choice(options: dict[str, Any]) -> Choice:
