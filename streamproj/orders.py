@@ -1,18 +1,20 @@
 """The work that can be run at once or submitted as a job. Each order checks itself, then runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from streamproj.errors import InputError
 from streamproj.settings import checked_settings
 from streamproj.storage.choice import Choice, listing
+from streamproj.storage.layouts import open_table
 from streamproj.storage.locations import check_output
 from streamproj.storage.table import Table
 
 if TYPE_CHECKING:
     from streamproj.describe import Report
+    from streamproj.model.model import Model
     from streamproj.pipeline.runner import Runner
 
 Run = Callable[["Runner"], "Report"]
@@ -46,13 +48,12 @@ class Fit:
             from streamproj.model.file import save_model
             from streamproj.pipeline.fit import fit
 
+            if not _has_saved(self.model, runner):
+                self.check_paths()  # The output may have appeared while a job waited.
             fitted = fit(view, settings, runner)
-
-            def save(stamp: str | None) -> None:
+            if not _has_saved(self.model, runner):
                 self.check_paths()
-                save_model(fitted, self.model, overwrite=self.overwrite, stamp=stamp)
-
-            _save_once(self.model, runner, save)
+                save_model(fitted, self.model, overwrite=self.overwrite, stamp=runner.job_id)
             return describe.model(fitted)
 
         return run
@@ -131,23 +132,33 @@ class Update:
 
         def run(runner: "Runner") -> "Report":
             pointer, fitted = runner.step("Load", lambda: (latest, current))
-            updated = update(fitted, table, runner, self.half_life)
-            if is_changed := updated.model is not fitted:
-                save = partial(save_model, updated.model, self.model, follows=pointer)
-                _save_once(self.model, runner, lambda stamp: save(stamp=stamp))
+            if pointer != latest and not _has_saved(self.model, runner):
+                pointer, fitted = latest, current  # Else no attempt could ever save its result.
+                runner.checkpoint("Reload", latest)
+            rows = self._caught_up(table, fitted) if runner.job else table
+            updated = update(fitted, rows, runner, self.half_life)
+            if (is_changed := updated.model is not fitted) and not _has_saved(self.model, runner):
+                save_model(updated.model, self.model, follows=pointer, stamp=runner.job_id)
             version = read_pointer(self.model).versions[-1]
             return describe.update(updated, version, is_changed=is_changed)
 
         return run
 
+    def _caught_up(self, table: Table, model: "Model") -> Table:
+        """While a job waited, its model may have read beyond the job's snapshot."""
+        then = table.snapshot()
+        for seen in model.positions:
+            if then.store_id and seen.store_id == then.store_id:
+                position = max(then.label_position, seen.label_position)
+                then = replace(then, rows=max(then.rows, seen.rows), label_position=position)
+        return open_table(self.store).as_of(then)
+
 
 Order = Fit | Write | Update
 
 
-def _save_once(model: str, runner: "Runner", save: Callable[[str | None], None]) -> None:
+def _has_saved(model: str, runner: "Runner") -> bool:
     """A job may have died between saving its model and saying so."""
     from streamproj.model.file import is_model, read_pointer
 
-    stamp = runner.job.id if runner.job else None
-    if not (stamp and is_model(model) and read_pointer(model).stamp == stamp):
-        save(stamp)
+    return bool(runner.job) and is_model(model) and read_pointer(model).stamp == runner.job_id

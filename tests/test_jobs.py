@@ -19,7 +19,9 @@ from s3 import SECRET
 
 from streamproj import InputError, Jobs, ManifoldRegressor, load
 from streamproj.jobs.checkpoints import Checkpoints
-from streamproj.jobs.record import Record
+from streamproj.jobs.record import Attempt, Record
+from streamproj.orders import Fit, Update
+from streamproj.pipeline.runner import Runner, Threads
 from streamproj.storage.appender import appending
 from streamproj.storage.layouts import open_table
 
@@ -93,6 +95,7 @@ def test_a_job_outlives_its_client_and_keeps_to_the_rows_it_began_with(
     cluster.kill(*cluster.workers)
     job_id, errors = start("submit", "fit", "store", "model", *OPTIONS, cwd=tmp_path).communicate()
     assert cli.json("jobs", "status", job_id := job_id.strip())["state"] == "queued", errors
+    assert f"{job_id} is to write" in cli.error("submit", "fit", store, tmp_path / "model")
     add_rows(store, N_ROWS, 5000, width=5)
     cluster.add_workers(2)
     assert f"Fitted on {N_ROWS:,} rows" in cli.text("jobs", "wait", job_id)
@@ -266,6 +269,42 @@ def test_a_path_that_workers_cannot_see_is_reported(
     }
     message = cli.error("submit", "fit", paths["store"], paths["output"], "--jobs", paths["jobs"])
     assert "does not see" in message and f"/{hidden}" in message
+
+
+def attempt(order, table, folder):
+    """Do here what a job's driver does."""
+    checkpoints = Checkpoints(Record(str(folder), "job"), int)
+    return order.prepare(table)(Runner(Threads(), job=checkpoints))[0]
+
+
+def test_an_update_goes_on_from_a_model_that_has_changed_meanwhile(cli, tmp_path):
+    store, model = str(tmp_path / "store"), str(tmp_path / "model")
+    add_rows(store, 0, 1000)
+    cli.text("fit", store, model, *OPTIONS)
+    add_rows(store, 1000, 100)
+    order, table = Update(model=model, store=store), open_table(store)
+    assert attempt(order, table, tmp_path) == attempt(order, table, tmp_path)  # It saves once.
+    cli.text("rollback", model)
+    add_rows(store, 1100, 100)
+    cli.text("update", model, store)
+    assert not attempt(order, table, tmp_path)["changed"]
+    assert load(model).model_.readings.n_rows == 1200
+
+
+def test_a_fit_whose_output_has_appeared_fails_before_its_work(local, tmp_path):
+    order = Fit(store=str(local / "store"), model=str(local / "model"))
+    with pytest.raises(InputError, match="already exists"):
+        attempt(order, open_table(order.store), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_record_hides_no_other_job(cli, local, tmp_path):
+    order, snapshot = Fit(store="s", model="m"), open_table(local / "store").snapshot()
+    good, bad = (Record.create(str(tmp_path), order, snapshot) for _ in range(2))
+    good.save(Attempt(1, "", ""))
+    bad.files.write("attempts/1.json", b"")
+    text = cli.text("jobs", "--jobs", tmp_path)
+    assert good.id in text and f"{bad.id}/attempts/1.json is damaged" in text
 
 
 def test_a_checkpoint_cannot_run_code_and_a_damaged_one_is_ignored(tmp_path):

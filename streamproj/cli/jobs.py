@@ -8,6 +8,7 @@ import click
 
 from streamproj.cli.intake_options import Duration
 from streamproj.cli.options import Command, Report, reporting, with_jobs
+from streamproj.errors import InputError
 
 if TYPE_CHECKING:
     from streamproj.jobs.client import Job, Jobs
@@ -45,10 +46,16 @@ def list_(jobs: "Jobs") -> Report:
     """Show every job, oldest first."""
     from tabulate import tabulate
 
-    found = [job.status() for job in jobs.list()]
+    found, unreadable = [], []
+    for job in jobs.list():
+        try:
+            found.append(job.status())
+        except InputError as error:  # One bad record must not hide the others.
+            unreadable.append(str(error))
     rows = [(s["id"], s["command"], s["state"], _progress(s), s["output"]) for s in found]
     table = tabulate(rows, ("id", "command", "state", "progress", "output"), disable_numparse=True)
-    return {"jobs": found}, table if found else f"{jobs.location} has no jobs."
+    text = "\n".join([table] * bool(found) + unreadable) or f"{jobs.location} has no jobs."
+    return {"jobs": found, "unreadable": unreadable}, text
 
 
 @_on_one
@@ -93,7 +100,7 @@ def remove(job: "Job") -> Report:
 
 
 def _described(status: dict[str, Any]) -> Report:
-    heading = "{id}: {command} of {rows:,} rows to {output}, {state}.".format_map(status)
+    heading = "{id}: {command} from {store} to {output}, {state}.".format_map(status)
     lines = heading, _progress(status), status["error"], status["summary"]
     return status, "\n".join(filter(None, lines))
 

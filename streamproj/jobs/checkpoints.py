@@ -12,7 +12,6 @@ from typing import Any
 
 from streamproj.jobs.record import Record
 from streamproj.pipeline.runner import Checkpoint
-from streamproj.storage.view import Plan
 from streamproj.version import build
 
 FOLDER = "checkpoints"
@@ -43,9 +42,9 @@ class Checkpoints:
         self.id, self._record, self._on_save = record.id, record, on_save
         self._steps, self._history = count(1), blake2b(build().encode(), digest_size=4)
 
-    def checkpoint(self, label: str, plan: Plan | None) -> Checkpoint:
-        # What another build or another plan has saved is not found, nor what followed from it.
-        self._history.update(repr(plan).encode())
+    def checkpoint(self, label: str, basis: object) -> Checkpoint:
+        # What another build or another basis led to is not found, nor what followed from it.
+        self._history.update(repr(basis).encode())
         name = f"{FOLDER}/{next(self._steps)}-{label.lower()}-{self._history.hexdigest()}"
         return _Stored(self._record, name, self._on_save)
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from streamproj.errors import InputError
-from streamproj.jobs.record import SILENCE_SECONDS, Attempt, Folder, Record
+from streamproj.jobs.record import ENDED, SILENCE_SECONDS, Attempt, Folder, Record
 from streamproj.orders import Fit, Order, Update, Write
 from streamproj.settings import checked_settings
 from streamproj.storage.choice import Choice
@@ -187,13 +187,13 @@ class Job:
             raise InputError(f"The job {self.id} is done.")
         address = scheduler or self._jobs.scheduler or attempt.scheduler
         with self._jobs._connect(address) as client:
-            if state not in ("cancelled", "failed") and is_scheduled(client, self._record, attempt):
+            if state not in ENDED and is_scheduled(client, self._record, attempt):
                 raise InputError(f"The job {self.id} is still with the scheduler at {address}.")
             self._launch(client, attempt.number + 1, address)
 
     def remove(self) -> None:
         """Delete the record, the checkpoints and any unfinished output of a job that has ended."""
-        if (state := self._record.state(self._latest())) not in ("done", "failed", "cancelled"):
+        if (state := self._record.state(self._latest())) not in ENDED:
             raise InputError(f"The job {self.id} is {state}. Cancel it first.")
         while (attempt := self._latest()).state == "running":
             if time.time() - attempt.updated > SILENCE_SECONDS:
@@ -229,8 +229,9 @@ def _choice(options: dict[str, Any]) -> Choice:
     if "target" in options:
         options["targets"] = options.pop("target")
     chosen: dict[str, Any] = {}
-    for name in (field.name for field in fields(Choice) if options.get(field.name) is not None):
-        value = options.pop(name)
+    for name in (field.name for field in fields(Choice) if field.name in options):
+        if (value := options.pop(name)) is None:
+            continue
         listed = [value] if isinstance(value, str | int) or name in ("start", "stop") else value
         chosen[name] = str(value) if name in ("start", "stop") else tuple(map(str, listed))
     return Choice(**chosen)

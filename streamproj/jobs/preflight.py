@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from distributed import Client
 
 from streamproj.errors import InputError
-from streamproj.jobs.record import Record
+from streamproj.jobs.record import ENDED, Record
+from streamproj.jobs.supervisor import scheduled_ids
 from streamproj.pipeline.connect import check_builds, on_workers
 from streamproj.storage.layouts import open_table
 from streamproj.storage.locations import is_taken, scratch_beside
@@ -14,6 +15,7 @@ from streamproj.storage.locations import is_taken, scratch_beside
 def check_cluster(client: Client, record: Record) -> None:
     check_builds(client)
     order = record.submission().order
+    _check_no_rival(client, record, order.output)
     with ExitStack() as stack:
         probe = None
         if "://" not in order.output:  # A folder of the same name may be on another disk.
@@ -26,6 +28,19 @@ def check_cluster(client: Client, record: Record) -> None:
                 f"The worker {address} does not see what this client sees: {answer} "
                 "Use storage that all share at one path, or S3."
             )
+
+
+def _check_no_rival(client: Client, record: Record, output: str) -> None:
+    """Of two jobs with one output, the later would find out only after all its work."""
+    for job_id in scheduled_ids(client) - {record.id}:
+        other = Record(record.files.location, job_id)
+        try:
+            state = other.state(other.attempt(other.n_attempts))
+            is_rival = state not in ENDED and other.submission().order.output == output
+        except InputError:  # It is recorded elsewhere.
+            continue
+        if is_rival:
+            raise InputError(f"The job {job_id} is to write {output}. Wait for it, or cancel it.")
 
 
 def _look(location: str, job_id: str, probe: str | None) -> str | None:

@@ -19,6 +19,7 @@ from streamproj.storage.table import Snapshot
 FORMAT = 1
 SILENCE_SECONDS = 30  # A running attempt writes its state every second.
 State = Literal["queued", "running", "interrupted", "done", "failed", "cancelled"]
+ENDED = ("done", "failed", "cancelled")
 _Stored = TypeVar("_Stored")
 _converter = make_converter()
 

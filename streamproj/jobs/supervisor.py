@@ -29,6 +29,7 @@ NEWS = "\x1e"  # Starts a driver's line that changes the attempt's fields. Other
 _BEAT_SECONDS = 1
 _MOST_FRUITLESS = 5
 _MOST_LOG_LINES, _LONGEST_LOG_LINE = 500, 2000
+_KEY = re.compile(r"job-([\w-]+)-\d+")
 _SECRET_NAME = re.compile("SECRET|PASSWORD|TOKEN|ACCESS_KEY")
 
 
@@ -43,11 +44,18 @@ def launch(client: Client, record: Record, attempt: Attempt) -> None:
 
 
 def is_scheduled(client: Client, record: Record, attempt: Attempt) -> bool:
-    def is_kept(key: str, dask_scheduler: Any) -> bool:
-        task = dask_scheduler.tasks.get(key)
-        return any(c.client_key == "fire-and-forget" for c in (task and task.who_wants) or ())
+    return _key(record, attempt) in _kept_keys(client)
 
-    return client.run_on_scheduler(is_kept, _key(record, attempt))
+
+def scheduled_ids(client: Client) -> set[str]:
+    return {match[1] for match in map(_KEY.fullmatch, _kept_keys(client)) if match}
+
+
+def _kept_keys(client: Client) -> list[str]:
+    def keys(dask_scheduler: Any) -> list[str]:
+        return [str(task.key) for task in dask_scheduler.clients["fire-and-forget"].wants_what]
+
+    return client.run_on_scheduler(keys)
 
 
 def supervise(location: str, job_id: str, number: int) -> None:

@@ -34,7 +34,7 @@ def write_outputs(
             check_rows_chosen(n_rows := write_table(path, columns), view)
         return n_rows
 
-    job_id = runner.job.id if runner.job else None
+    job_id = runner.job_id
     if job_id and (earlier := _rows_written_by(job_id, location)):
         return earlier
     targets = {"columns": [target.label for target in model.schema.targets]}

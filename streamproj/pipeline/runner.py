@@ -14,7 +14,7 @@ from streamproj.linalg import one_blas_thread
 from streamproj.pipeline.progress import Advance, Progress, silent
 from streamproj.rows import Rows
 from streamproj.storage.blocks import Block
-from streamproj.storage.view import Plan, View
+from streamproj.storage.view import View
 
 Result = TypeVar("Result")
 Work = Callable[[Rows], Result]
@@ -83,8 +83,11 @@ class Checkpoint:
 class Job(Protocol):
     id: str
 
-    def checkpoint(self, label: str, plan: Plan | None) -> Checkpoint:
-        """Return the next step's checkpoint. Every attempt takes the same steps, in order."""
+    def checkpoint(self, label: str, basis: object) -> Checkpoint:
+        """Return the next step's checkpoint. Every attempt takes the same steps, in order.
+
+        With another `basis`, such as a plan, this step and all later ones start again.
+        """
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,12 @@ class Runner:
     progress: Progress = silent
     job: Job | None = None
 
-    def checkpoint(self, label: str, plan: Plan | None = None) -> Checkpoint:
-        return self.job.checkpoint(label, plan) if self.job else Checkpoint()
+    @property
+    def job_id(self) -> str | None:
+        return self.job.id if self.job else None
+
+    def checkpoint(self, label: str, basis: object = None) -> Checkpoint:
+        return self.job.checkpoint(label, basis) if self.job else Checkpoint()
 
     def step(self, label: str, compute: Callable[[], Result]) -> Result:
         """Compute something here, unless an earlier attempt has."""
