@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.linalg import subspace_angles
 
 from streamproj import InputError, ManifoldRegressor
-from streamproj.model.network import Network
+from streamproj.explain.surrogate import Surrogate
+from streamproj.model.network import Design
 
 SMALL = {"n_references": 512, "n_units": 48}
 
@@ -76,17 +77,42 @@ def test_curves_that_offset_each_other_are_called_out(plant):
 
 
 def test_only_real_and_familiar_rows_count(plant, monkeypatch):
-    (X, model), asked, predict = plant, [], Network.predict
+    (X, model), asked, outputs = plant, [], Design.outputs
     monkeypatch.setattr(
-        Network, "predict", lambda n, rows: asked.append(rows.scaled) or predict(n, rows)
+        Design, "outputs", lambda d, rows, w: asked.append(rows.scaled) or outputs(d, rows, w)
     )
     broken = X.assign(twin=X.twin + 100 * (X.index < 500))
     found = model.explain(broken)
     assert (found.rows, found.rows_too_novel) == (1000, 500)
     given = model.model_.projection.scaling.apply(broken.to_numpy())
     assert set(map(tuple, np.concatenate(asked))) == set(map(tuple, given))
-    with pytest.raises(InputError, match="only 0 are"):
+    with pytest.raises(InputError, match="only 0 among 500"):
         model.explain(broken[:500])
+    with pytest.raises(InputError, match="no finite reading"):
+        model.explain(X * np.nan)
+
+
+def test_a_channel_that_is_stuck_or_empty_in_the_chosen_rows_drives_nothing(plant):
+    X, model = plant
+    found = model.explain(X[X["mode"] == 1].assign(twin=np.nan))
+    assert {curve.channel for curve in found.curves} <= {"load", "noise"}
+    assert found.channels[0].share > 0.99
+    assert not any(d.weights["mode"] or d.weights["twin"] for d in found.directions)
+    assert not any(channel.share for channel in model.explain(X.iloc[[0] * 50]).channels)
+
+
+def test_the_target_may_have_any_unit():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    found = ManifoldRegressor(tune=False, **QUICK).fit(X, 1e-200 * X[:, 1]).explain(X)
+    assert found.channels[0].share > 0.99
+    curve = found.curves[0]
+    assert np.ptp(curve.effects) * 1e200 == pytest.approx(np.ptp(curve.values), rel=0.2)
+
+
+@pytest.mark.parametrize(("n_rows", "seed"), [(30, 0), (60, 1), (60, 4), (128, 3)])
+def test_few_rows_give_no_pair_by_luck(n_rows, seed):
+    X = np.random.default_rng(seed).normal(size=(n_rows, 12))
+    assert not Surrogate.fit(X, np.sin(2 * X[:, 0]) + X[:, 1] ** 2 + X[:, 2], range(12)).gains
 
 
 def test_the_command_explains_with_a_store_or_without(cli, make_store, tmp_path):

@@ -12,6 +12,7 @@ from browser import CHROMIUM, DRIVER, chromium, visit
 from helpers import QUICK_OPTIONS, relative_mse, sensors
 
 from streamproj import load
+from streamproj.report.stretches import Stretches
 
 ROOT = Path(__file__).parent.parent
 NAMES = [
@@ -73,6 +74,26 @@ def test_unlabelled_rows_far_from_the_model_still_get_a_report(cli, browser, mak
     assert "Many rows are unlike" in text and "reference rows, since" in text
     assert "Predicted against actual" not in drawn
     assert browser.find_element("css selector", "#quality td").text.startswith("2")
+
+
+def test_a_report_on_a_held_out_group_with_one_target_and_a_spike(cli, make_store, tmp_path):
+    (X, y), group = sensors(600), np.arange(600) // 200
+    model, out, both = tmp_path / "m", tmp_path / "r.html", np.column_stack([X[:, 0], y])
+    store = make_store(X=X, y=both, group=group, columns={"y": ["a", "b"]})
+    cli.text("fit", store, model, "--where", "group!=1", "--no-tune", *QUICK_OPTIONS)
+    y[300] = 9999
+    store = make_store(X=X, y=y[:, None], group=group, columns={"y": ["b"]})
+    facts = cli.json("report", model, store, out, "--target", "b", "--where", "group==1")
+    assert (facts["labelled_rows"], facts["label_spikes"]) == (200, 1)
+    assert "flatter" not in out.read_text() and "such spikes" in out.read_text()
+
+
+def test_the_timeline_spreads_over_the_chosen_rows_however_they_are_split():
+    index = np.append(np.arange(5, 15_005), 10**7 + np.arange(15_000))
+    first, empty, last = (Stretches.of(part) for part in np.split(index, [700, 700]))
+    sums = first.combine(empty).combine(last).finalise()
+    assert len(sums["rows"]) == 150 and np.ptp(sums["rows"]) <= 16
+    assert sums["index"].tolist() == Stretches.of(index).finalise()["index"].tolist()
 
 
 def test_the_tutorial_runs_and_finds_what_it_says(browser, tmp_path):

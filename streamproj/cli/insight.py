@@ -80,6 +80,7 @@ def report(
     start_runner: RunnerFactory,
 ) -> Report:
     """Write one HTML page, OUT, on how MODEL fares on STORE and what drives it."""
+    from streamproj import describe
     from streamproj.cli.sources import opened
     from streamproj.model.file import load_model
     from streamproj.report.page import report_view, write_report
@@ -91,7 +92,11 @@ def report(
         raise InputError(f"The report is a web page, so its name must end in .html, not {out}.")
     check_output(out, model, store, overwrite=overwrite, is_file=True)
     with opened(store, reading, out) as table:
-        view = report_view(fitted, table, choice)
+        view = report_view(fitted, table, choice, number)
         with start_runner() as runner:
             facts = write_report(fitted, view, number, out, runner, overwrite=overwrite)
-    return facts | {"output": out}, f"Wrote a report on {facts['rows']:,} rows to {out}."
+    text = f"Wrote a report on {facts['rows']:,} rows to {out}."
+    if not facts["labelled_rows"]:
+        name = describe.cell(fitted.schema.targets[number].label)
+        text += f" None of them has a label for {name}, so it shows no errors."
+    return facts | {"output": out}, text

@@ -69,15 +69,21 @@ class Explanation:
 def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanation:
     """Explain one target at a sample of rows in random order, or else at the references."""
     projection, labels = model.projection, model.schema.input_labels
+    scaling, unit = projection.scaling, model.require_network().design.targets.scale[target]
     if X is None:
         X = np.random.default_rng(0).permutation(projection.references)
     with one_blas_thread():
-        scaled, values, slopes, offsets = _observed(model, target, X)
+        scaled, read, values, slopes, offsets = _observed(model, target, X)
         if len(values) < _FEWEST_ROWS:
             raise InputError(
                 f"An explanation needs {_FEWEST_ROWS} rows like those that the model was fitted "
-                f"on, but of {len(X):,} only {len(values)} are."
+                f"on, but there are only {len(values)}"
+                + (f" among {len(X):,}." if len(X) > len(values) else ".")
             )
+        mean_slopes = unit * slopes.mean(axis=0) / scaling.scale
+        # A channel that is stuck or empty in these rows drives nothing there, whatever its slope.
+        moves = np.fmax.reduce(read) > np.fmin.reduce(read)
+        scaled, slopes, offsets = scaled * moves, slopes * moves, offsets * moves
         # Slopes count for as much as neighbouring rows differ, since only such changes happen.
         local = _as_shares(((slopes * offsets) ** 2).mean(axis=0))
         chosen = _worth_a_curve(scaled, values, local)
@@ -91,14 +97,13 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
     # What the curves and pairs miss is dealt out by the slopes.
     shares = _as_shares(np.maximum(shares, 0)) * surrogate.accounts_for
     shares = _as_shares(shares + (1 - surrogate.accounts_for) * local) * (np.ptp(values) > 0)
-    scaling, ranked = projection.scaling, np.argsort(-shares, kind="stable")
+    ranked, places = np.argsort(-shares, kind="stable"), {c: i for i, c in enumerate(chosen)}
     names = [labels[column] for column in scaling.live]
-    mean_slopes, places = slopes.mean(axis=0) / scaling.scale, {c: i for i, c in enumerate(chosen)}
 
     def curve(column: int) -> Curve:
         knots, effects = surrogate.curves[places[column]]
         in_units = knots * scaling.scale[column] + scaling.centre[column]
-        return Curve(names[column], in_units.tolist(), effects.tolist())
+        return Curve(names[column], in_units.tolist(), (unit * effects).tolist())
 
     def direction(axis: np.ndarray, share: float) -> Direction:
         weights, standardised = _unit(axis / scaling.scale), _unit(axis * offsets.std(axis=0))
@@ -127,13 +132,19 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
 
 
 def _observed(model: Model, target: int, X: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the familiar rows, scaled; the predictions and slopes there; and each row's offset
-    from its farthest neighbour."""
+    """Return the familiar rows, filled and as read; the predictions and slopes there; and each
+    row's offset from its farthest neighbour. All are scaled, so that squares stay in range."""
     network, references, parts = model.require_network(), model.projection.search.references, []
+    design, weights = network.design, network.weights
     for rows in model.projection.prepare_tiles(X):
-        offsets = rows.scaled - references[rows.as_new.neighbors[:, -1]]
-        found = network.predict(rows)[:, target], network.scaled_gradient(rows, target), offsets
-        parts.append([part[rows.novelty[0] <= _FARTHEST_NOVELTY] for part in (rows.scaled, *found)])
+        found = (
+            rows.scaled,
+            np.where(rows.gaps, np.nan, rows.scaled),
+            design.outputs(rows, weights)[:, target],
+            design.slopes(rows, weights, target),
+            rows.scaled - references[rows.as_new.neighbors[:, -1]],
+        )
+        parts.append([part[rows.novelty[0] <= _FARTHEST_NOVELTY] for part in found])
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from streamproj.errors import InputError
 from streamproj.pipeline.runner import Runner
 from streamproj.pipeline.survey import check_rows_chosen
 from streamproj.rows import Rows
+from streamproj.sampling.moments import Moments
 from streamproj.sampling.reservoir import Reservoir
 from streamproj.storage.view import View
 
@@ -18,10 +20,16 @@ def sample_of(rows: Rows, wanted: np.ndarray) -> Reservoir:
 
 def sampled_inputs(view: View, runner: Runner) -> np.ndarray:
     """Return a uniform sample of the rows that have readings, in random order."""
-    sample = runner.reduce("Sample", view, _with_readings).finalise()
-    check_rows_chosen(len(sample), view)
-    return sample.X
+    readings, sample = runner.reduce("Sample", view, _with_readings)
+    check_sampled(readings.n_rows, sample, view)
+    return sample.finalise().X
 
 
-def _with_readings(rows: Rows) -> Reservoir:
-    return sample_of(rows, rows.has_readings())
+def check_sampled(n_rows: int, sample: Reservoir, view: View) -> None:
+    check_rows_chosen(n_rows, view)
+    if not len(sample.rows):
+        raise InputError(f"{view.table.name} has no finite reading in the chosen rows and columns.")
+
+
+def _with_readings(rows: Rows) -> tuple[Moments, Reservoir]:
+    return Moments.of(rows.X[:, :1]), sample_of(rows, rows.has_readings())

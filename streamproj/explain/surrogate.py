@@ -14,6 +14,7 @@ _CURVE_KNOTS, _SURFACE_KNOTS = 13, 5
 _HELD_OUT_EVERY = 4
 _NEGLIGIBLE = 0.002  # Of the variance. A tamer fit that loses no more than this is preferred.
 _LEAST_GAIN = 0.01
+_STANDARD_ERRORS = 2
 _MOST_PAIRS = 6
 _OFFSETTING = 4  # The curves' variances add up to this many times that of the values.
 
@@ -58,13 +59,17 @@ class Surrogate:
             (i, j): (coarse[i][:, :, None] * coarse[j][:, None]).reshape(len(y), -1)
             for i, j in combinations(sorted(may_pair), 2)
         }
-        score, weights, rest = _ridge(bases, y)
+        is_held = np.arange(len(y)) % _HELD_OUT_EVERY == 0
+        score, weights, rest = _ridge(bases, y, is_held)
         by_curves = score
         gains: dict[Term, float] = {}
         while surfaces and len(gains) < _MOST_PAIRS and score < 1 - _LEAST_GAIN:
-            pair = max(surfaces, key=lambda pair: _explained(surfaces[pair], rest))
-            trial = _ridge(wider := bases | {pair: surfaces.pop(pair)}, y)
-            if trial[0] < score + _LEAST_GAIN:
+            pair = max(surfaces, key=lambda p: _explained(surfaces[p][~is_held], rest[~is_held]))
+            trial = _ridge(wider := bases | {pair: surfaces.pop(pair)}, y, is_held)
+            # Among few rows, some pair would gain by luck.
+            by_row = (rest**2 - trial[2] ** 2)[is_held]
+            luck = _STANDARD_ERRORS * by_row.std() / np.sqrt(len(by_row))
+            if trial[0] < score + _LEAST_GAIN or by_row.mean() < luck:
                 break
             bases, gains[pair] = wider, trial[0] - score
             score, weights, rest = trial
@@ -77,14 +82,13 @@ class Surrogate:
 
 
 def _ridge(
-    bases: dict[Term, np.ndarray], y: np.ndarray
+    bases: dict[Term, np.ndarray], y: np.ndarray, is_held: np.ndarray
 ) -> tuple[float, dict[Term, np.ndarray], np.ndarray]:
     """Return the held-out share of the variance, each term's weights, and the residuals.
 
     Correlated columns allow large curves that cancel, so take the strongest ridge that will do.
     """
     features = np.hstack([*bases.values(), np.ones((len(y), 1))])
-    is_held = np.arange(len(y)) % _HELD_OUT_EVERY == 0
     sums = NormalEquations.of(features[~is_held], y[~is_held, None])
     (tried,) = ridge_weights(sums, None, strengths_to_try(sums, None))
     errors = ((features[is_held] @ tried - y[is_held, None]) ** 2).mean(axis=0)

@@ -17,7 +17,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     "cell": describe.cell,
     "formula": describe.formula,
-    "percent": lambda share: f"{share:.1%}".replace(".0%", "%"),
+    "percent": lambda share: "<0.1%" if 0 < share < 5e-4 else f"{share:.1%}".replace(".0%", "%"),
 }
 
 

@@ -1,6 +1,7 @@
 """Putting the report together."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,21 +16,26 @@ from streamproj.model.model import Model
 from streamproj.pipeline.runner import Runner
 from streamproj.report import figures
 from streamproj.report.html import render
-from streamproj.report.overview import LEVEL, Overview, Tallies, assessed, labels_of, overview
+from streamproj.report.overview import LEVEL, Overview, assessed, labels_of, overview
+from streamproj.report.stretches import Sums
 from streamproj.rows import Rows
-from streamproj.storage.choice import Choice
+from streamproj.storage.choice import Choice, ColumnFinder
 from streamproj.storage.locations import Location, staged_path
 from streamproj.storage.table import TIME, Table
 from streamproj.storage.view import View
 
 _CURVES_SHOWN, _CHANNELS_LISTED = 8, 1000
+_ROWS_LOOKED_UP = 32
 
 
-def report_view(model: Model, table: Table, choice: Choice) -> View:
-    """Take the true values too, if the store has them."""
+def report_view(model: Model, table: Table, choice: Choice, target: int) -> View:
+    """Take the target's true values too, if the store has them."""
+    view, name = model.schema.view(table, choice), model.schema.targets[target].name
     with suppress(InputError):
-        return model.schema.view(table, choice, with_targets=True)
-    return model.schema.view(table, choice)
+        targets = model.schema.view(table, choice, with_targets=True).targets
+        return replace(view, targets=(targets[target],))
+    column = ColumnFinder(table).named(name) if name else None  # It may lack only the others.
+    return replace(view, targets=(column,) if column else ())
 
 
 def write_report(
@@ -43,7 +49,7 @@ def write_report(
         explanation, at_references = None, True
         with suppress(InputError):
             explanation = explain(model, target)
-    images = _images(model, view, target, found)
+    images = _images(model, target, found)
     if explanation and explanation.curves:
         images["curves"] = figures.curves(explanation.curves[:_CURVES_SHOWN], name)
     page = render(
@@ -53,7 +59,7 @@ def write_report(
         store=view.table.name,
         target=name,
         level=LEVEL,
-        was_seen=_was_seen(model, view, found.labelled.rows),
+        was_seen=_was_seen(model, view, found.labelled.finalise()),
         curves_cancel=describe.CURVES_CANCEL,
         explanation=explanation,
         at_references=at_references,
@@ -69,45 +75,46 @@ def write_report(
 
 def _facts(found: Overview) -> dict[str, Any]:
     tallies, variance = found.tallies, float(found.labels.variance[0])
-    n_labelled = int(tallies.labelled.sum())
-    mse = float(tallies.squares.sum() / n_labelled) if n_labelled else None
+    n_labelled = found.labels.n_rows
+    mse = float(found.stretches.sums["squares"].sum() / n_labelled) if n_labelled else None
     return {
         "rows": found.readings.n_rows,
         "rows_with_gaps": found.readings.n_rows_with_gaps,
         "labelled_rows": n_labelled,
+        "label_spikes": tallies.spikes,
         "mse": mse,
         "relative_mse": mse / variance if mse is not None and variance else None,
         "coverage": tallies.covered / n_labelled if n_labelled else None,
-        "novel_share": float(tallies.novel.sum() / found.readings.n_rows),
+        "novel_share": float(tallies.by_channel.sum() / found.readings.n_rows),
     }
 
 
-def _images(model: Model, view: View, target: int, found: Overview) -> dict[str, str]:
-    name, tallies = model.schema.targets[target].label, found.tallies
+def _images(model: Model, target: int, found: Overview) -> dict[str, str]:
+    name, sums = model.schema.targets[target].label, found.stretches.finalise()
     sample, labelled = found.sample.finalise(), found.labelled.finalise()
     (places, seen), (labelled_places, judged) = (
         _placed(model, target, r) for r in (sample, labelled)
     )
     colourings = [figures.Colouring(f"Predicted {name}", places, seen["prediction"], "viridis")]
-    images = {"coverage": figures.coverage(tallies.by_reference, seen["novelty"])}
+    images = {"coverage": figures.coverage(found.tallies.by_reference, seen["novelty"])}
     if len(labelled):
-        actual = labels_of(labelled, target).clip(-1e100, 1e100)
+        actual = labels_of(labelled)
         errors = np.abs(judged["prediction"] - actual)
         images["accuracy"] = figures.accuracy(actual, judged["prediction"], name)
         colourings = [
             figures.Colouring(name, labelled_places, actual, "viridis"),
             figures.Colouring("Size of the error", labelled_places, errors, "magma_r"),
         ]
-    if sample.time is not None and tallies.dated.any() and not np.isnat(sample.time).all():
+    if sample.time is not None and sums["dated"].any() and not np.isnat(sample.time).all():
         colourings.append(figures.Colouring("Time", places, sample.time, "cividis"))
     else:
         colourings.append(figures.Colouring("Row number", places, sample.index, "cividis"))
     second = "coordinate 2" if model.projection.embedding.shape[1] > 1 else "prediction"
     images["embedding"] = figures.embedding(colourings, ("coordinate 1", second))
     with np.errstate(invalid="ignore"):
-        errors, novel = np.sqrt(tallies.squares / tallies.labelled), tallies.novel / tallies.rows
+        errors, novel = np.sqrt(sums["squares"] / sums["labelled"]), sums["novel"] / sums["rows"]
     held_out = np.sqrt(model.require_network().held_out.model[target])
-    images["timeline"] = figures.timeline(_stretches(tallies, view.rows), errors, held_out, novel)
+    images["timeline"] = figures.timeline(_middles(sums), errors, held_out, novel)
     return images
 
 
@@ -118,16 +125,16 @@ def _placed(model: Model, target: int, rows: Rows) -> tuple[np.ndarray, outputs.
     return np.column_stack([coordinates, found["prediction"]])[:, :2], found
 
 
-def _stretches(tallies: Tallies, rows: range) -> np.ndarray:
-    """Return each stretch's mean time if those run forward, and else its middle row."""
-    seconds = tallies.seconds / np.maximum(tallies.dated, 1)
-    filled = tallies.rows > 0
-    if tallies.dated[filled].all() and (np.diff(seconds[filled]) > 0).all():
-        return (1000 * seconds).astype(np.int64).astype("M8[ms]")
-    return rows.start + (np.arange(len(seconds)) + 0.5) * len(rows) / len(seconds)
+def _middles(sums: Sums) -> np.ndarray:
+    """Return each stretch's mean time if those run forward, and else its mean row."""
+    seconds = sums["seconds"] / np.maximum(sums["dated"], 1)
+    if sums["dated"].all() and (np.diff(seconds) > 0).all():
+        return (1e6 * seconds).astype(np.int64).astype("M8[us]")
+    return sums["index"] / sums["rows"]
 
 
 def _was_seen(model: Model, view: View, rows: Rows) -> bool:
+    """Tell whether the model has learnt from rows of this sample, which is in random order."""
     try:
         positions = [position for position in model.positions if position.is_in(view)]
     except InputError:  # A changed copy of a store that it has read.
@@ -137,9 +144,19 @@ def _was_seen(model: Model, view: View, rows: Rows) -> bool:
         if position.until and rows.time is not None:
             (until,) = Choice(where=[position.until]).view(view.table).conditions
             is_seen &= until.holds({TIME: rows.time})
-        if is_seen.any():
+        if _meets(model.where, view, rows.index[is_seen]):
             return True
     return False
+
+
+def _meets(where: tuple[str, ...], view: View, index: np.ndarray) -> bool:
+    """Look a few rows up, since the conditions may be on columns that the sample lacks."""
+    try:
+        conditions = Choice(where=where).view(view.table).conditions
+    except InputError:  # A copy without those columns.
+        conditions = ()
+    narrow = View(view.table, view.targets, (), view.rows, conditions)
+    return any(len(narrow.block(range(row, row + 1)).read()) for row in index[:_ROWS_LOOKED_UP])
 
 
 def _quality(model: Model, view: View, found: Overview) -> list[dict[str, Any]]:
