@@ -1,4 +1,4 @@
-from streamproj.cli import main
+from streamproj.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="streamproj")
+    run()

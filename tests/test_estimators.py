@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from streamproj import InputError, ManifoldProjector, ManifoldRegressor
-from streamproj.network.ridge import JITTER, KERNEL_JITTER
+from streamproj.network.ridge import JITTER
 from streamproj.sampling.roles import ReportRows
 from streamproj.storage.arguments import view_of
 
@@ -131,8 +131,7 @@ def one_solve(model, X, y):
     for member in design.members:
         features, root = member.bank.features(design.inputs.of(rows)), member.bank.prior_root()
         root = block_diag(np.eye(member.bank.width - 1) if root is None else root, 1)
-        share = KERNEL_JITTER if member.bank.kind == "kernel" else JITTER
-        jitter = np.diag(np.sqrt(share * (features**2).sum(axis=0)))[:-1]
+        jitter = np.diag(np.sqrt(JITTER * (features**2).sum(axis=0)))[:-1]
         ridge = np.sqrt(member.strengths[0]) * np.eye(root.shape[1])[:-1]
         system = np.vstack([features @ root, jitter @ root, ridge])
         labels = np.append(design.targets.apply(y), np.zeros(len(system) - len(y)))

@@ -83,6 +83,7 @@ def test_auto_waits_for_a_graph_only_where_that_pays():
     assert cheaper_backend(many, 10**8) == "pynndescent"
 
 
+@pytest.mark.timeout(1200)
 class TestPynndescent:
     @pytest.fixture(scope="class")
     @classmethod

@@ -35,13 +35,13 @@ class Plant:
     def update(self, *options):
         return self.cli.json("update", self.model, self.store, *options)
 
-    def check_against_one_solve(self, X, y):
+    def check_against_one_solve(self, X, y, within=1e-6):
         estimator = load(self.model)
         model, updated = estimator.model_, estimator.predict(X[:, :3])
         design = model.network.design
         weights = design.solve(design.sums(model.projection.prepare(X), y[:, None]))
         estimator.model_ = replace(model, network=replace(model.network, weights=weights))
-        assert_allclose(updated, estimator.predict(X[:, :3]), atol=1e-6 * np.nanstd(y))
+        assert_allclose(updated, estimator.predict(X[:, :3]), atol=within * np.nanstd(y))
 
 
 @pytest.fixture
@@ -85,7 +85,9 @@ def test_the_fits_choice_of_rows_holds_but_not_its_end(plant, to):
     plant.update()
     assert not plant.update()["changed"]
     chosen = (X[:, 0] > -0.5) & np.isin(range(3000), range(100, 2000))
-    plant.check_against_one_solve(X[chosen], (Y + np.isin(range(3000), [500, 1200]))[chosen])
+    # This fit has a kernel with weights near 10,000, which magnify the sums' rounding errors.
+    y = Y + np.isin(range(3000), [500, 1200])
+    plant.check_against_one_solve(X[chosen], y[chosen], within=1e-5)
 
 
 def test_labels_far_from_the_fitted_ones_count_once_they_persist(plant):

@@ -1,5 +1,8 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import atexit
+import gc
+
 from streamproj.cli.commands import main
 from streamproj.cli.deployment import certificates, simulate
 from streamproj.cli.insight import explain, report
@@ -20,4 +23,12 @@ for command in (
 ):
     main.add_command(command)
 
-__all__ = ["main"]
+
+def run() -> None:
+    """Run as a process of its own. Imports and the exit would spend much time seeking garbage."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    main(prog_name="streamproj")
+
+
+__all__ = ["main", "run"]

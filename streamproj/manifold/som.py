@@ -1,8 +1,8 @@
 """A self-organising map, trained in batches."""
 
 import numpy as np
+import scipy  # Its statistics are slow to import, and load on first use.
 from scipy.spatial.distance import cdist
-from scipy.stats import qmc
 
 from streamproj.linalg import principal_axes
 from streamproj.manifold.exact import ExactSearch
@@ -14,7 +14,7 @@ _N_EPOCHS = 30
 def map_positions(references: np.ndarray, n_components: int) -> np.ndarray:
     """Return each reference's place on a map that starts flat along the principal axes."""
     # Sobol points stand in for the usual grid, whose size would explode with the dimension.
-    nodes = qmc.Sobol(n_components, scramble=False).random_base2(_LOG2_NODES) - 0.5
+    nodes = scipy.stats.qmc.Sobol(n_components, scramble=False).random_base2(_LOG2_NODES) - 0.5
     apart = cdist(nodes, nodes, "sqeuclidean")
     spacing = np.median(np.partition(apart, 1, axis=1)[:, 1])
     centred = references - references.mean(axis=0)

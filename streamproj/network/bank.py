@@ -43,8 +43,12 @@ class Bank:
         return inputs.shape[1] - len(self.units.mixing)
 
     def outputs(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        runs = (inputs[start : start + 256] for start in range(0, max(len(inputs), 1), 256))
-        return np.concatenate([self.features(run) @ weights for run in runs])
+        """Return features @ weights, without building the features."""
+        n_units = len(self.units)
+        outputs = inputs[:, self._unused(inputs) :] @ weights[n_units:-1] + weights[-1]
+        for tile in tiles(len(inputs), 4 * n_units) if n_units else ():
+            outputs[tile] += self.units.activations(inputs[tile]) @ weights[:n_units]
+        return outputs
 
     def slopes(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the gradient in u of the output for one target's weights."""

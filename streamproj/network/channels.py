@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 import scipy.linalg
-from scipy.special import chdtri
 
 from streamproj.linalg import principal_axes
 
@@ -66,7 +65,9 @@ class ChannelMap:
         unseen_share = unseen.var(axis=0) / np.maximum(centred.var(axis=0), 1e-300)
 
         evidence = _dependence(centred, labels) * unseen_share
-        threshold = chdtri(_N_BINS - 1, _FALSE_ALARMS / evidence.size / labels.shape[1])
+        threshold = scipy.special.chdtri(
+            _N_BINS - 1, _FALSE_ALARMS / evidence.size / labels.shape[1]
+        )
         strongest = np.argsort(-evidence, kind="stable")[:_MOST_SINGLED_OUT]
         singled_out = strongest[evidence[strongest] > threshold]
         extra = np.equal.outer(np.arange(len(evidence)), singled_out).astype(np.float64)

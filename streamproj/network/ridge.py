@@ -7,7 +7,6 @@ from streamproj.network.least_squares import NormalEquations
 # Each weight always pays this share of its feature's sum of squares. It stands far above the
 # sums' rounding errors, so that the order in which rows were added never shows in a prediction.
 JITTER = 1e-11
-KERNEL_JITTER = 1e-9  # Units of one width overlap more, so their weights can grow far larger.
 
 
 def strengths_to_try(sums: NormalEquations, root: np.ndarray | None) -> np.ndarray:
@@ -38,7 +37,5 @@ def ridge_weights(
 def _centred(gram: np.ndarray, root: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     means = gram[-1, :-1] / (gram[-1, -1] or 1)
     centred = gram[:-1, :-1] - gram[-1, -1] * np.outer(means, means)
-    centred[np.diag_indices_from(centred)] += (
-        JITTER if root is None else KERNEL_JITTER
-    ) * gram.diagonal()[:-1]
+    centred[np.diag_indices_from(centred)] += JITTER * gram.diagonal()[:-1]
     return (centred if root is None else root.T @ centred @ root), means

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy  # Its parts load on first use, and predicting needs no optimiser.
 
 from streamproj.network.bank import Bank
 from streamproj.network.least_squares import NormalEquations
@@ -103,7 +103,9 @@ def mix(predictions: Sequence[np.ndarray], sample: Sample) -> np.ndarray:
         best = _run_means(errors[known], runs)[0].min(axis=1)
         relative = errors[known] / np.sqrt(best[runs, None] * len(runs))
         # With the extra row, non-negative least squares finds the best mixture, up to its scale.
-        found = nnls(np.vstack([relative, np.ones(len(shares))]), np.append(0.0 * runs, 1))[0]
+        found = scipy.optimize.nnls(
+            np.vstack([relative, np.ones(len(shares))]), np.append(0.0 * runs, 1)
+        )[0]
         found[found < _SMALLEST_SHARE * found.sum()] = 0
         shares[:, target] = found / found.sum()
     return shares
