@@ -16,7 +16,7 @@ from streamproj.storage.arguments import view_of
 from streamproj.storage.choice import Choice
 from streamproj.storage.durable import DurableStore
 from streamproj.storage.layouts import open_table
-from streamproj.storage.locations import absolute, discard_staged, staged, store_at
+from streamproj.storage.locations import absolute, discard_staged, staged, staged_path, store_at
 from streamproj.storage.writer import write_store
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -251,3 +251,13 @@ def test_staging_with_a_key_outlasts_an_error(tmp_path):
         pass
     assert_array_equal(read(out).X, X)
     assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_file_staged_under_a_key_can_be_discarded(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        with staged_path(tmp_path / "out.csv", overwrite=False, key="job") as path:
+            path.write_text("half")
+            raise KeyboardInterrupt
+    assert not (tmp_path / "out.csv").exists()
+    discard_staged(tmp_path / "out.csv", "job")
+    assert not list(tmp_path.iterdir())

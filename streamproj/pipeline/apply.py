@@ -29,7 +29,7 @@ def write_outputs(
     """Write an output for each row, beside its time and group, and return the number of rows."""
     work = partial(_with_context, output, model, view.is_filtered)
     if is_table_path(location):
-        with staged_path(location, overwrite=overwrite, is_file=True) as path:
+        with staged_path(location, overwrite=overwrite, key=runner.job_id) as path:
             columns = map(partial(_as_columns, model.schema), runner.map("Write", view, work))
             check_rows_chosen(n_rows := write_table(path, columns), view)
         return n_rows

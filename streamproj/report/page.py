@@ -68,7 +68,7 @@ def write_report(
         quality=_quality(model, view, found)[:_CHANNELS_LISTED],
         n_inputs=view.width,
     )
-    with staged_path(out, overwrite=overwrite, is_file=True) as path:
+    with staged_path(out, overwrite=overwrite) as path:
         path.write_text(page, encoding="utf-8")
     return facts
 

@@ -70,11 +70,12 @@ class LocalPlace:
             yield DurableStore(path)
 
     @contextmanager
-    def staged_path(self, check: Callable[[], None], key: str | None = None) -> Iterator[Path]:
+    def staged_path(self, check: Callable[[], None], key: str | None) -> Iterator[Path]:
         with (
             self.lock() if self._lock_file.exists() else nullcontext(),
             self.scratch() if key is None else nullcontext(self._area(key)) as area,
         ):
+            area.mkdir(parents=True, exist_ok=True)
             new = area / self.path.name
             try:
                 yield new

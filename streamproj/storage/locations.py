@@ -108,11 +108,14 @@ def discard_staged(output: Location, key: str) -> None:
 
 
 @contextmanager
-def staged_path(output: Location, *, overwrite: bool, is_file: bool = True) -> Iterator[Path]:
-    """Yield a free local path of the same name. The file written there becomes `output`."""
-    check = partial(check_output, output, overwrite=overwrite, is_file=is_file)
+def staged_path(output: Location, *, overwrite: bool, key: str | None = None) -> Iterator[Path]:
+    """Yield a free local path of the same name. The file written there becomes `output`.
+
+    With a `key`, `discard_staged` can remove what a killed writer has left beside the output.
+    """
+    check = partial(check_output, output, overwrite=overwrite, is_file=True)
     check()
-    with _naming_busy(output), _place(output).staged_path(check) as path:
+    with _naming_busy(output), _place(output).staged_path(check, key) as path:
         yield path
 
 

@@ -59,7 +59,9 @@ class Place(Protocol):
     ) -> AbstractContextManager[Store]:
         """Yield a store aside, and put it here if neither the block nor then `check` fails."""
 
-    def staged_path(self, check: Callable[[], None]) -> AbstractContextManager[Path]:
+    def staged_path(
+        self, check: Callable[[], None], key: str | None
+    ) -> AbstractContextManager[Path]:
         """Do the same for a file."""
 
     def discard_staged(self, key: str) -> None: ...

@@ -118,7 +118,7 @@ class S3Place:
                     area._clear()
 
     @contextmanager
-    def staged_path(self, check: Callable[[], None]) -> Iterator[Path]:
+    def staged_path(self, check: Callable[[], None], key: str | None) -> Iterator[Path]:
         with self.scratch() as folder:
             yield (path := folder / self.path.name)
             check()
