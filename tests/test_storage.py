@@ -254,10 +254,10 @@ def test_staging_with_a_key_outlasts_an_error(tmp_path):
 
 
 def test_a_file_staged_under_a_key_can_be_discarded(tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        with staged_path(tmp_path / "out.csv", overwrite=False, key="job") as path:
-            path.write_text("half")
-            raise KeyboardInterrupt
+    staging = staged_path(tmp_path / "out.csv", overwrite=False, key="job")
+    with pytest.raises(KeyboardInterrupt), staging as path:
+        path.write_text("half")
+        raise KeyboardInterrupt
     assert not (tmp_path / "out.csv").exists()
     discard_staged(tmp_path / "out.csv", "job")
     assert not list(tmp_path.iterdir())
