@@ -42,8 +42,9 @@ def write_outputs(
     attributes["novelty_channel"] = {"channels": model.schema.input_labels}
     checkpoint = runner.checkpoint("Write", view.plan)
     with staged(location, overwrite=overwrite, key=job_id) as group:
-        n_blocks, n_rows = (list(group.array_keys()) and checkpoint.saved) or (0, 0)
-        n_blocks *= n_rows > 0
+        n_blocks, n_rows = checkpoint.saved or (0, 0)
+        if not (n_rows and list(group.array_keys())):  # Nothing was written, or it was deleted.
+            n_blocks = n_rows = 0
         writer = StoreWriter(group, attributes, n_rows)
         for batch in runner.map("Write", view, work, skip=n_blocks):
             writer.append(batch)

@@ -42,14 +42,14 @@ def write_report(
     model: Model, view: View, target: int, out: Location, runner: Runner, *, overwrite: bool
 ) -> dict[str, Any]:
     found, name = overview(model, view, target, runner), model.schema.targets[target].label
-    facts, sample = _facts(found), found.sample.finalise()
+    facts, sample, labelled = _facts(found), found.sample.finalise(), found.labelled.finalise()
     try:
         explanation, at_references = explain(model, target, sample.X), False
     except InputError:  # The page should show that the rows are unlike the model's, not fail.
         explanation, at_references = None, True
         with suppress(InputError):
             explanation = explain(model, target)
-    images = _images(model, target, found)
+    images = _images(model, target, found, sample, labelled)
     if explanation and explanation.curves:
         images["curves"] = figures.curves(explanation.curves[:_CURVES_SHOWN], name)
     page = render(
@@ -59,7 +59,7 @@ def write_report(
         store=view.table.name,
         target=name,
         level=LEVEL,
-        was_seen=_was_seen(model, view, found.labelled.finalise()),
+        was_seen=_was_seen(model, view, labelled),
         curves_cancel=describe.CURVES_CANCEL,
         explanation=explanation,
         at_references=at_references,
@@ -89,9 +89,10 @@ def _facts(found: Overview) -> dict[str, Any]:
     }
 
 
-def _images(model: Model, target: int, found: Overview) -> dict[str, str]:
+def _images(
+    model: Model, target: int, found: Overview, sample: Rows, labelled: Rows
+) -> dict[str, str]:
     name, sums = model.schema.targets[target].label, found.stretches.finalise()
-    sample, labelled = found.sample.finalise(), found.labelled.finalise()
     (places, seen), (labelled_places, judged) = (
         _placed(model, target, r) for r in (sample, labelled)
     )
