@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from streamproj.errors import InputError
 from streamproj.files.layout import check_width
-from streamproj.files.source import BLOCK_CELLS, Block, Source
+from streamproj.files.source import BLOCK_CELLS, Block, Source, table_of
 
 _MOST_HELD = 2**30  # Bytes of an array that cannot be read by rows.
 _ROLES = {"y": "targets", "group": "group", "time": "time"}
@@ -105,7 +105,8 @@ def open_arrays(path: Path, members: list[str] | None) -> Source:
     def blocks(*_: Any) -> Iterator[Block]:
         step = max(8 * BLOCK_CELLS // max(8 * len(names), sum(a.row_bytes for a in arrays)), 1)
         for number, parts in enumerate(zip(*(a.columns(step) for a in arrays), strict=True)):
-            yield Block.counted([column for part in parts for column in part], number * step)
+            columns = [column for part in parts for column in part]
+            yield Block.counted(table_of(columns), number * step)
 
     facts = {"format": "npz" if members else "npy"}
     return Source(names if is_named else None, len(names), blocks, facts, True, roles)

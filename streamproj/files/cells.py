@@ -21,6 +21,8 @@ _PLAIN = {
     mark: str.maketrans(f"{mark}{_MINUS}dD", ".-ee", other + _SPACES)
     for mark, other in _THOUSANDS.items()
 }
+_SHAPE = bytes.maketrans(b"23456789", b"11111111")  # To _NUMBERS, only the digit 0 is special.
+_LONGEST_NUMBER = 1100  # Characters in any float64, written out in full.
 _NAMED_NUMBERS = {"true": 1.0, "false": 0.0, "nan": float("nan")}
 _CLOCK = re.compile(
     r"\d\d?(:\d\d|:\d\d:\d\d([.,]\d+)?|\.\d\d\.\d\d)\s*([ap]m)?(z|[-+][\d:]+)?", re.I
@@ -54,7 +56,7 @@ def kind_of(cell: str) -> Kind:
     """The kind of a cell without outer spaces."""
     if not cell:
         return Kind.BLANK
-    if _NUMBERS["."].fullmatch(cell) or _NUMBERS[","].fullmatch(cell):
+    if marks_of(cell):
         return Kind.NUMBER
     return _kind_of_text(cell) if len(cell) <= 200 else Kind.OTHER
 
@@ -86,9 +88,14 @@ def with_point(cell: str, decimal: str) -> str:
     return cell.translate(_PLAIN[decimal]) if _NUMBERS[decimal].fullmatch(cell) else cell
 
 
-def marks_of(cell: str) -> list[str]:
+def marks_of(cell: str) -> tuple[str, ...]:
     """The decimal marks with which the cell is a number: both for 1,234."""
-    return [mark for mark, number in _NUMBERS.items() if number.fullmatch(cell)]
+    return _marks_of_shape(cell.encode().translate(_SHAPE)) if len(cell) <= _LONGEST_NUMBER else ()
+
+
+@lru_cache(maxsize=4096)
+def _marks_of_shape(shape: bytes) -> tuple[str, ...]:
+    return tuple(mark for mark, number in _NUMBERS.items() if number.fullmatch(shape.decode()))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamproj.errors import InputError
 from streamproj.files.cells import Kind, kind_of
 from streamproj.files.source import Block
-from streamproj.files.times import possible_orders, read_clocks, spelling, to_utc
+from streamproj.files.times import in_nanoseconds, possible_orders, read_clocks, spelling, to_utc
 
 # As epoch numbers, these would fall in 1970 or after 2500.
 COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{6})?")
@@ -53,11 +54,11 @@ class Clock:
         orders: Sequence[str] = ()
         doubt = None
         for block in blocks:
-            texts = self.texts(block)
             if not orders:
-                match = next(filter(None, map(spelling, texts[:100])), None)
+                match = next(filter(None, map(spelling, self.texts(block.head(100)))), None)
                 if not match or not (orders := possible_orders(match)):
                     return None
+            texts = self.texts(block)
             times = {order: read_clocks(texts, order)[0] for order in orders}
             faults = {order: np.isnat(times[order]).sum() for order in orders}
             orders = [order for order in orders if faults[order] == min(faults.values())]
@@ -73,9 +74,9 @@ class Clock:
             )
         return orders[0] if orders else None
 
-    def read(self, block: Block, tags: np.ndarray | None, has_values: np.ndarray) -> np.ndarray:
+    def read(self, block: Block, tags: np.ndarray | None, values: np.ndarray) -> np.ndarray:
         """Return UTC; NaT only where a row has neither a time nor values."""
-        times, is_local = read_clocks(self.texts(block), self._order)
+        times, is_local = self._as_written(block)
         early, late = to_utc(times, is_local, self._timezone)
         if len(faults := np.flatnonzero(np.isnat(early))):
             parts = [block.cells(column) for column in self._columns]
@@ -83,7 +84,7 @@ class Clock:
                 text = " ".join(part[row] for part in parts).strip()
                 if not np.isnat(times[row]):
                     raise InputError(self._complaint(block, row, "skip"))
-                if text or has_values[row]:
+                if text or not np.isnan(values[row]).all():
                     raise InputError(
                         f"{block.place(row)} has {repr(text[:60]) if text else 'nothing'} for its "
                         "time. Mend or remove it, or pass --time or --date-order."
@@ -107,6 +108,13 @@ class Clock:
         if self._repeat and (runs_backwards or self._repeat.steps_back != 1):
             raise InputError(self._repeat.complaint)
         self._repeat = None
+
+    def _as_written(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        first, *clocks = (block.table[column] for column in self._columns)
+        if clocks or first.null_count or not pa.types.is_timestamp(first.type):
+            return read_clocks(self.texts(block), self._order)
+        stamps = np.from_dlpack(first.view(pa.int64()))  # Unlike to_numpy, needs no pandas.
+        return in_nanoseconds(stamps, first.type.unit), np.full(len(stamps), not first.type.tz)
 
     def _is_second_pass(self, block: Block, row: int, time: np.datetime64, tag: Any) -> bool:
         repeat = self._repeat = self._repeat or _Repeat(self._complaint(block, row, "repeat"), time)

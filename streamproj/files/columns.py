@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-import pyarrow.compute as pc
-
 from streamproj.errors import InputError
 from streamproj.files.cells import Kind, decimal_mark, is_doubtful, kind_of, to_number
 from streamproj.files.clock import COMPACT
@@ -15,7 +13,7 @@ from streamproj.files.dialect import doubt_about, find_column, find_time, given_
 from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES, shows_opc_da
 from streamproj.files.numbers import is_numeric
 from streamproj.files.options import Reading, folded
-from streamproj.files.source import Block, Source
+from streamproj.files.source import Block, Source, cells_of
 from streamproj.files.times import TIME_NAMES
 
 _SAMPLE_CELLS = 8000
@@ -48,8 +46,8 @@ def find_columns(source: Source, reading: Reading) -> Columns:
         raise InputError("It has no rows of numbers.")
     names = source.names or [""] * source.width
     rows = min(max(_SAMPLE_CELLS // source.width, 3), 200)
-    head = Block([column.drop_null()[:rows] for column in first.columns], first.place)
-    samples = [list(filter(None, head.cells(column))) for column in range(source.width)]
+    filled = (cells.drop_null() if cells.null_count else cells for cells in first.table.columns)
+    samples = [list(filter(None, cells_of(cells[:rows]))) for cells in filled]
 
     time = find_time(names, samples, reading)
     time = time if reading.time else source.roles.get("time", time)
@@ -119,7 +117,7 @@ def _blocks(source: Source) -> Iterator[Block]:
 
 
 def _distinct(block: Block, column: int) -> list[str]:
-    return pc.unique(block.text(column)).drop_null().to_pylist()
+    return block.text(column).unique().drop_null().to_pylist()
 
 
 def _is_detail(name: str) -> bool:
@@ -172,7 +170,7 @@ def _survey(
             del words[column]
 
     for column, cells in samples.items():
-        weigh(column, ["0"] if is_numeric(first.columns[column]) else cells)
+        weigh(column, ["0"] if is_numeric(first.table[column]) else cells)
     for block in _blocks(source) if words else ():
         for column in list(words):
             weigh(column, _distinct(block, column)[:1000])
@@ -182,7 +180,7 @@ def _survey(
 
 
 def _is_all_numbers(source: Source, first: Block, column: int) -> bool:
-    return is_numeric(first.columns[column]) or all(
+    return is_numeric(first.table[column]) or all(
         kind_of(cell) in (Kind.NUMBER, Kind.BLANK)
         for block in _blocks(source)
         for cell in _distinct(block, column)
@@ -190,13 +188,15 @@ def _is_all_numbers(source: Source, first: Block, column: int) -> bool:
 
 
 def _find_decimal(source: Source, first: Block, values: list[int], samples: list[list[str]]) -> str:
-    values = [column for column in values if not is_numeric(first.columns[column])]
+    values = [column for column in values if not is_numeric(first.table[column])]
     cells = [cell for column in values for cell in samples[column]]
     delimiter = source.facts.get("delimiter")
     if mark := decimal_mark(cells):
         return mark
     if not values or (delimiter == "," and not any("," in cell for cell in cells)):
         return "."
+    import pyarrow.compute as pc
+
     doubt = None
     for block in _blocks(source):
         for column in values:

@@ -88,21 +88,20 @@ class _Parser:
         data = piece
         if self.delimiter == SPACES:
             data = b"\n".join(b" ".join(row.split()) for row in piece.split(b"\n"))
-        columns = self._columns(data, numeric, decimal) if numeric else None
-        if columns is None:
+        table = self._table(data, numeric, decimal) if numeric else None
+        if table is None:
             # A repeated title or header is text, so it gets here.
             if any(max(row, key=len).encode() in piece for row in self.layout.above if row):
                 return None
-            columns = self._columns(data, (), decimal)
-        if columns is None or (has_quotes and len(columns[0]) != data.count(b"\n")):
+            table = self._table(data, (), decimal)
+        if table is None or (has_quotes and len(table) != data.count(b"\n")):
             return None
-        if any(column.null_count < len(column) for column in columns[self.layout.width :]):
+        width = self.layout.width
+        if any(table[i].null_count < len(table) for i in range(width, table.num_columns)):
             return None
-        return Block(columns[: self.layout.width], lambda row: self._place(line, piece, row))
+        return Block(table.select(range(width)), lambda row: self._place(line, piece, row))
 
-    def _columns(
-        self, data: bytes, numeric: Collection[int], decimal: str
-    ) -> list[pa.Array] | None:
+    def _table(self, data: bytes, numeric: Collection[int], decimal: str) -> pa.RecordBatch | None:
         _, first = next(split_rows([data[: data.find(b"\n")].decode()], self.delimiter))
         width = max(len(first), self.layout.width)  # Trailing delimiters add columns.
         types = {str(i): pa.float64() if i in numeric else pa.string() for i in range(width)}
@@ -122,7 +121,7 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             return None
-        return table.combine_chunks().to_batches()[0].columns if len(table) else None
+        return table.combine_chunks().to_batches()[0] if len(table) else None
 
     def _place(self, line: int, piece: bytes, row: int) -> str:
         rows = split_rows(io.StringIO(piece.decode()), self.delimiter, line)

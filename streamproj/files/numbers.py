@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamproj.errors import InputError
 from streamproj.files.cells import Kind, kind_of, to_number
-from streamproj.files.source import Block
+from streamproj.files.source import Block, table_of
 
 _MOST_WORDS = 20
 _PLAIN = r"^[-+]?(\d+([{0}]\d+)?|[{0}]\d+)([eE][-+]?\d+)?$"
@@ -35,9 +34,10 @@ class Numbers:
 
     def read(self, block: Block, columns: Sequence[int]) -> np.ndarray:
         """Return (rows, columns)."""
-        arrays = [self._column(block, column) for column in columns]
-        batch = pa.RecordBatch.from_arrays(arrays, names=list(map(str, columns)))
-        values = batch.to_tensor(null_to_nan=True).to_numpy()  # Unlike to_numpy, needs no pandas.
+        table = block.table.select(columns)
+        if set(table.schema.types) != {pa.float64()}:
+            table = table_of([self._column(block, column) for column in columns])
+        values = table.to_tensor(null_to_nan=True).to_numpy()  # Unlike to_numpy, needs no pandas.
         if not values.flags.writeable:
             values = values.copy()
         for value, marker in self._values.items():
@@ -50,7 +50,9 @@ class Numbers:
         return values
 
     def _column(self, block: Block, column: int) -> pa.Array:
-        array = block.columns[column]
+        import pyarrow.compute as pc
+
+        array = block.table[column]
         if array.type == pa.float64():
             return array
         if is_numeric(array) and not pa.types.is_decimal(array.type):  # Only text rounds exactly.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -22,6 +23,7 @@ class Reading:
     header: bool | None = None
 
 
+@lru_cache(maxsize=1 << 15)  # A stream asks again for each batch.
 def folded(name: str) -> str:
     """A name without case, spaces or punctuation: `Tag_Name` and `tag name` are `tagname`."""
     return "".join(filter(str.isalnum, name.casefold()))

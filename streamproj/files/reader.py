@@ -123,10 +123,10 @@ class FileTable:
         elif columns.group is not None:
             group = np.array(block.cells(columns.group), dtype=object)
         if columns.time:
-            time = clock.read(block, group if tag is None else tag, ~np.isnan(values).all(axis=1))
+            time = clock.read(block, group if tag is None else tag, values)
             keep = ~np.isnat(time)
-        elif not self._source.is_typed and all(column.null_count for column in block.columns):
-            keep = np.any([column.is_valid().to_numpy(False) for column in block.columns], axis=0)
+        elif not self._source.is_typed:
+            keep = block.filled_rows()
         if tag is not None and (nameless := (tag == "") & ~np.isnan(values[:, 0])).any():
             raise InputError(f"{block.place(int(nameless.argmax()))} has a value but no tag.")
         if columns.quality is not None:

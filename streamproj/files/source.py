@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamproj.errors import InputError
 from streamproj.files.layout import Layout
@@ -16,22 +16,30 @@ _PYTHON_CELLS = 2**17  # Each takes some 60 bytes as a Python string.
 
 @dataclass(frozen=True)
 class Block:
-    columns: Sequence[pa.Array]  # Blank cells are null.
+    table: pa.RecordBatch  # Blank cells are null.
     place: Callable[[int], str]  # Of a row, for messages: "Line 7".
 
     @classmethod
-    def counted(cls, columns: Sequence[pa.Array], start: int) -> Self:
+    def counted(cls, table: pa.RecordBatch, start: int) -> Self:
         """A block of a format without lines, after `start` earlier rows."""
-        return cls(columns, lambda row: f"Row {start + row + 1}")
-
-    def __len__(self) -> int:
-        return len(self.columns[0])
+        return cls(table, lambda row: f"Row {start + row + 1}")
 
     def text(self, column: int) -> pa.Array:
-        return pc.utf8_trim_whitespace(self.columns[column].cast(pa.string()))
+        import pyarrow.compute as pc  # Slow to import, and a regular CSV file needs none of it.
+
+        return pc.utf8_trim_whitespace(self.table[column].cast(pa.string()))
 
     def cells(self, column: int) -> list[str]:
-        return [cell or "" for cell in self.text(column).to_pylist()]
+        return cells_of(self.table[column])
+
+    def filled_rows(self) -> np.ndarray:
+        """Tell which rows have a cell that is not blank."""
+        if not all(self.table[i].null_count for i in range(self.table.num_columns)):
+            return np.ones(len(self.table), bool)
+        return np.any([cells.is_valid().to_numpy(False) for cells in self.table.columns], axis=0)
+
+    def head(self, rows: int) -> "Block":
+        return Block(self.table[:rows], self.place)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,15 @@ class Source:
     facts: dict[str, Any]
     is_typed: bool = False  # Then a row of nulls is a row of missing values, not a spacer.
     roles: dict[str, list[int]] = field(default_factory=dict)  # Targets, time and group, if marked.
+
+
+def cells_of(array: pa.Array) -> list[str]:
+    text = array if array.type == pa.string() else array.cast(pa.string())
+    return [cell.strip() if cell else "" for cell in text.to_pylist()]
+
+
+def table_of(columns: Sequence[pa.Array]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(columns, names=[""] * len(columns))
 
 
 def layout_facts(layout: Layout) -> dict[str, Any]:
@@ -78,4 +95,4 @@ def _block(held: list[tuple[int, list[str]]]) -> Block:
     columns = [
         pa.array([c or None for c in cells], pa.string()) for cells in zip(*rows, strict=True)
     ]
-    return Block(columns, lambda row: f"Line {lines[row]}")
+    return Block(table_of(columns), lambda row: f"Line {lines[row]}")

@@ -1,6 +1,5 @@
 """A text file, gzipped or not, as pieces of whole lines in UTF-8."""
 
-import codecs
 import gzip
 import io
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from streamproj.files.dialect import find_encoding
 from streamproj.files.options import Reading
 
 HEAD_BYTES = 2**16
-_LONGEST_LINE = 2**23  # 80 bytes for each of the most columns allowed.
+_LONGEST_LINE = 2**23  # 80 characters for each of the most columns allowed.
 _PIECE_BYTES = 2**22
 _MOST_LINES_IN_CELL = 100
 
@@ -31,25 +30,19 @@ class TextFile:
         self.facts = {"encoding": self._encoding, "gzip": self._is_gzip}
 
     def pieces(self, skip: int = 0) -> Iterator[tuple[int, bytes]]:
-        """Yield lines that end in LF, after `skip` lines, with the number of the first."""
-        line, held = 1, b""
-        for chunk in self._chunks():
-            data = held + chunk
-            if b"\r" in data:  # The last byte may be half of a CRLF.
-                data = data.replace(b"\r\n", b"\n")
-                data = data[:-1].replace(b"\r", b"\n") + data[-1:]
-            if len(data) > _LONGEST_LINE and data.find(b"\n", 0, _LONGEST_LINE) < 0:
-                raise InputError(f"Line {line} is longer than {_LONGEST_LINE:,} bytes.")
-            cut = _end_of_rows(data) if chunk else len(data)
-            piece, held = data[:cut], data[cut:]
-            if not chunk and piece:
-                piece = piece.rstrip(b"\r\n") + b"\n"
-            if line <= skip:
-                *skipped, piece = piece.split(b"\n", skip + 1 - line)
-                line += len(skipped)
-            if piece:
-                yield line, piece if piece.isascii() else self._checked(line, piece)
+        """Yield lines that end in LF, after `skip` lines, with the number of the first.
+
+        The pieces are small at first, since most readers want only the head.
+        """
+        line, size = 1 + skip, HEAD_BYTES
+        with io.TextIOWrapper(self._open(), self._encoding, "surrogateescape") as file:
+            for _ in range(skip):
+                file.readline(_LONGEST_LINE)
+            while text := file.read(size):
+                piece = self._encoded(line, text + self._rest_of_row(file, text, line))
+                yield line, piece if piece.endswith(b"\n") else piece + b"\n"
                 line += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+                size = min(size * 8, _PIECE_BYTES)
 
     def lines(self) -> Iterator[str]:
         for _, piece in self.pieces():
@@ -58,35 +51,23 @@ class TextFile:
     def _open(self) -> io.BufferedReader | gzip.GzipFile:
         return gzip.GzipFile(self._path) if self._is_gzip else self._path.open("rb")
 
-    def _chunks(self) -> Iterator[bytes]:
-        """Small at first, since most readers want only the head; an empty one marks the end."""
-        decoder = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
-        with self._open() as file:
-            size = HEAD_BYTES
-            while data := file.read(size) + file.readline(HEAD_BYTES):  # Spares pieces() a copy.
-                is_utf8 = self._encoding == "utf-8"
-                yield data if is_utf8 else decoder.decode(data).encode(errors="surrogateescape")
-                size = min(size * 8, _PIECE_BYTES)
-        yield b""
+    def _rest_of_row(self, file: io.TextIOBase, text: str, line: int) -> str:
+        """Read on to a line break outside quotes, or some way if a quote is just stray."""
+        rest, quotes = "", text.count('"') if '"' in text else 0
+        for _ in range(_MOST_LINES_IN_CELL):
+            rest += (more := file.readline(_LONGEST_LINE))
+            if len(more) == _LONGEST_LINE:
+                line += (text + rest).count("\n")
+                raise InputError(f"Line {line} is longer than {_LONGEST_LINE:,} characters.")
+            if (quotes := quotes + more.count('"')) % 2 == 0 or len(rest) > _PIECE_BYTES:
+                break
+        return rest
 
-    def _checked(self, line: int, piece: bytes) -> bytes:
+    def _encoded(self, line: int, text: str) -> bytes:
         try:
-            piece.decode()
-        except UnicodeDecodeError as error:
-            line += piece.count(b"\n", 0, error.start)
+            return text.replace("\ufeff", "").encode()  # Joined files have several such marks.
+        except UnicodeEncodeError as error:
+            line += error.object.count("\n", 0, error.start)
             raise InputError(
                 f"Line {line} is not {self._encoding} text. Pass --encoding, such as cp1252."
             ) from None
-        return piece.replace(codecs.BOM_UTF8, b"")  # Joined files have several.
-
-
-def _end_of_rows(data: bytes) -> int:
-    """After the last line break outside quotes; after the very last if a quote is just stray."""
-    cut = last = data.rfind(b"\n") + 1
-    quotes = data.count(b'"', 0, cut) if b'"' in data else 0
-    for _ in range(_MOST_LINES_IN_CELL):
-        if quotes % 2 == 0:
-            return cut
-        start = data.rfind(b"\n", 0, cut - 1) + 1
-        quotes, cut = quotes - data.count(b'"', start, cut), start
-    return last

@@ -44,10 +44,9 @@ _CLOCK = (
     r"(?P<zone>(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?)"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-_SPELLINGS = [
-    re.compile(rf"\s*{_WEEKDAY}{day}(?:(?:[t_:]|,?\s+){_CLOCK})?\s*", re.IGNORECASE)
-    for day in _DATES
-]
+# Compiling these takes long, so each waits for a text that may need it.
+_SPELLINGS = [rf"(?i)\s*{_WEEKDAY}{day}(?:(?:[t_:]|,?\s+){_CLOCK})?\s*" for day in _DATES]
+_MAY_BE_DATE = re.compile(rf"(?i)\s*{_WEEKDAY}(\d|{'|'.join(_MONTHS)})")
 _EPOCH = re.compile(r"\s*[-+]?[0-9]+(?P<float>(\.[0-9]*)?([eE][-+]?[0-9]+)?)\s*")
 
 
@@ -84,6 +83,12 @@ def from_epoch(numbers: np.ndarray) -> np.ndarray:
     if numbers.dtype.kind == "f":  # Below a microsecond, a float's digits are noise.
         nanoseconds += np.rint(np.modf(numbers)[0] * (unit / 1000)).astype(np.int64) * 1000
     return np.where(valid, nanoseconds.view("M8[ns]"), NAT)
+
+
+def in_nanoseconds(stamps: np.ndarray, unit: str) -> np.ndarray:
+    """Return datetime64[ns] for counts of a unit since 1970; NaT for those out of range."""
+    most = _MOST_SECONDS * _SECOND // _UNITS[unit]
+    return np.where((-most < stamps) & (stamps < most), (stamps * _UNITS[unit]).view("M8[ns]"), NAT)
 
 
 def read_clocks(texts: Sequence[str], date_order: str | None) -> tuple[np.ndarray, np.ndarray]:
@@ -131,7 +136,8 @@ def to_utc(times: np.ndarray, is_local: np.ndarray, timezone: str) -> tuple[np.n
 @lru_cache(maxsize=1024)
 def spelling(text: str) -> re.Match[str] | None:
     """The fields of a date, with or without a time of day."""
-    return next(filter(None, (pattern.fullmatch(text) for pattern in _SPELLINGS)), None)
+    patterns = _SPELLINGS if _MAY_BE_DATE.match(text) else ()
+    return next(filter(None, (re.fullmatch(pattern, text) for pattern in patterns)), None)
 
 
 def possible_orders(match: re.Match[str]) -> tuple[str, ...]:
