@@ -43,7 +43,10 @@ def test_sorting_on_disk_is_stable(tmp_path, monkeypatch):
     monkeypatch.setattr(sorting, "_FENCE", 4)
     time = np.random.default_rng(0).integers(0, 200, 1000)
     readings = readings_of(time, 0 * time, np.arange(1000))
-    windows = list(sorting.in_order(np.array_split(readings, 37), tmp_path / "spill"))
+    sorter = sorting.Sorter(tmp_path / "spill")
+    for part in np.array_split(readings, 37):
+        sorter.add(part)
+    windows = list(sorter.windows())
     ordered = [window[window["time"].argsort(kind="stable")] for _, window in windows]
     assert_array_equal(np.concatenate(ordered)["value"], time.argsort(kind="stable"))
     assert max(len(window) for _, window in windows) < 200

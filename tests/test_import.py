@@ -8,6 +8,7 @@ from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streamproj import load
+from streamproj.ingest import sorting
 
 NOON = pd.Timestamp("2026-03-01 12:00").timestamp()
 
@@ -114,6 +115,17 @@ def test_a_historian_export_sorted_by_tag_is_aligned(cli, store, write):
     assert_array_equal(by_minute(store).flow, [1, 2, nan, 4, 5, 5, 6])
     assert_array_equal(by_minute(store).temp, [20, 20, 20, 21, 21, nan, nan])
     assert by_minute(store).lab.dropna().to_dict() == {1: 0.5}
+
+
+@pytest.mark.parametrize("run", [4, 1000])
+def test_the_latest_reading_of_a_target_labels_its_row(cli, store, write, monkeypatch, run):
+    monkeypatch.setattr(sorting, "_RUN", run)
+    monkeypatch.setattr(sorting, "_FENCE", 1)
+    newest_first = (f"@{at:02},{tag},{at}" for at in range(30, 0, -1) for tag in ("a", "lab"))
+    export = write("1.csv", "time,tag,value", *newest_first)
+    facts = cli.json("import", export, store, "--every", "5min", "--target", "lab")
+    assert by_minute(store).lab.to_dict() == {at: at for at in range(5, 31, 5)}
+    assert (facts["labels"], facts["labels_replaced"]) == (6, 24)
 
 
 def test_a_historian_export_needs_a_grid_only_if_tags_differ_in_time(cli, store, write):

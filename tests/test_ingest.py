@@ -185,6 +185,14 @@ def test_a_new_sensor_is_missing_in_earlier_rows(cli, store, option):
     assert (added["missing"], added["max"]) == (40_000, 1)
 
 
+def test_a_stream_that_grows_gets_no_chunk_for_each_sensor(cli, store):
+    lines = [{"time": t} | {f"s{i}": i for i in range(n)} for t, n in enumerate([1, 20, 100])]
+    cli.ingest(store, lines, "--add-sensors", "--flush-rows", 1)
+    X = zarr.open_group(store, mode="r")["X"]
+    assert X.nchunks == 4
+    assert_array_equal(X, np.where(np.arange(100) < [[1], [20], [100]], np.arange(100), nan))
+
+
 def test_channels_past_the_limit_are_refused(cli, store):
     facts = cli.ingest(store, [{f"s{i}": 1 for i in range(20_001)}])
     assert facts["channels"] == 20_000

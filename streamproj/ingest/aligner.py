@@ -26,6 +26,15 @@ def readings_of(time: np.ndarray, column: np.ndarray, value: np.ndarray) -> np.n
     return readings
 
 
+def readings_in(
+    time: np.ndarray, columns: np.ndarray, values: np.ndarray, is_wanted: np.ndarray
+) -> np.ndarray:
+    """Return the wanted cells of a table, row by row. Those of a negative column are left out."""
+    columns = np.broadcast_to(columns, values.shape)
+    row, at = np.nonzero((columns >= 0) & is_wanted)
+    return readings_of(time[row], columns[row, at], values[row, at])
+
+
 class Aligner:
     """A row holds each sensor's latest reading up to the row's time, so it never sees ahead."""
 

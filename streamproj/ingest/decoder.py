@@ -42,6 +42,14 @@ class Parcel(NamedTuple):
     is_row: bool
     is_stamped: bool  # The messages had no time, and were given that of their arrival.
 
+    def are_labels(self) -> np.ndarray:
+        """Tell which whole rows hold nothing but targets."""
+        is_target = self.columns[0] < 0
+        if is_target.all() or not is_target.any():
+            return np.full(len(self.time), is_target[0])
+        has_value = ~np.isnan(self.values)
+        return has_value[:, is_target].any(axis=1) & ~(has_value & ~is_target).any(axis=1)
+
     def only(self, kept: np.ndarray) -> "Parcel":
         if kept.all():
             return self
@@ -156,7 +164,7 @@ class Decoder:
         self._reject(messages[~is_read], "malformed", _UNREADABLE)
         if not is_read.any():
             return alike.only(is_read), time[is_read]
-        usual = int(np.quantile(time[is_read], 0.5, method="lower"))
+        usual = int(np.sort(time[is_read])[(is_read.sum() - 1) // 2])
         known = max(usual if self.latest == NEVER else self.latest, self._batch[-1].arrival)
         is_ahead = time > horizon(time, known)
         reason = f"Its time leaps more than {LONGEST_LEAP_DAYS} days into the future."

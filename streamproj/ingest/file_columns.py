@@ -8,7 +8,7 @@ import numpy as np
 from streamproj.errors import InputError
 from streamproj.files.reader import Batch, FileTable
 from streamproj.ingest.labels import Labels
-from streamproj.ingest.numbering import MOST_SENSORS, Numbering
+from streamproj.ingest.numbering import MOST_SENSORS, Numbering, spread
 from streamproj.ingest.options import Fields
 from streamproj.storage.appender import Appender
 from streamproj.storage.choice import ColumnFinder, listing
@@ -71,21 +71,18 @@ class FileColumns(Numbering):
         placed[[column.number for column in inputs]] = self._channel_numbers(path, inputs)
         return placed
 
-    def spread(self, values: np.ndarray, placed: np.ndarray) -> dict[str, np.ndarray]:
-        """Return `X` and `y`, with NaN in the columns that the file lacks."""
-        arrays = {}
-        for key, width, numbers in (
-            ("X", len(self.channels), placed),
-            ("y", len(self.targets), np.where(placed == self.LEFT_OUT, -1, -1 - placed)),
-        ):
-            if len(own := np.flatnonzero(numbers >= 0)):
-                source = np.zeros(width, np.int64)
-                source[numbers[own]] = own
-                arrays[key] = values.take(source, axis=1)
-                arrays[key][:, np.setdiff1d(range(width), numbers)] = np.nan
-        if "X" not in arrays:
+    def targets_of(self, placed: np.ndarray) -> np.ndarray:
+        """Return the place of each column in `y`, or a negative number."""
+        return np.where(placed == self.LEFT_OUT, -1, -1 - placed)
+
+    def rows(self, values: np.ndarray, placed: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `X`, and `y` if the file has a target."""
+        if (placed < 0).all():
             raise InputError("A file with targets alone is joined by time: give it as --labels.")
-        return arrays
+        rows = {"X": spread(values, placed, len(self.channels))}
+        if ((targets := self.targets_of(placed)) >= 0).any():
+            rows["y"] = spread(values, targets, len(self.targets))
+        return rows
 
     def of_tags(self, path: str, tags: Any) -> np.ndarray:
         """Return the number of each reading's tag, in shape (readings, 1)."""

@@ -1,21 +1,22 @@
 """Files into a store: tables row by row, historian exports through the aligner, labels by time."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from streamproj.errors import InputError
 from streamproj.files.reader import FileTable, read_file
-from streamproj.ingest.aligner import READING, SPARSE, Aligner, are_sparse, readings_of
+from streamproj.ingest.aligner import READING, SPARSE, Aligner, are_sparse, readings_in
 from streamproj.ingest.file_columns import FileColumns
 from streamproj.ingest.groups import FOREIGN_GROUP, are_foreign, as_stored_groups
 from streamproj.ingest.labels import Labels
 from streamproj.ingest.options import Alignment, Fields
 from streamproj.ingest.overlap import stored_copies
-from streamproj.ingest.sorting import in_order
+from streamproj.ingest.sorting import Sorter
 from streamproj.storage.appender import Appender, appending, creating
 from streamproj.storage.locations import check_output, is_taken, scratch_beside
 from streamproj.storage.table import GROUP, TIME
@@ -72,33 +73,24 @@ class _Importer:
         self.understood: list[dict[str, Any]] = []
         self.lines: list[str] = []
         self.journal = store.read_journal()
-        self._labels = [Labels.none()]
 
     def run(self) -> None:
-        job, store = self._job, self._store
+        job = self._job
         with scratch_beside(job.store) as scratch:
-            self._align(in_order(self._readings(), scratch / "readings"))
-        self.columns.check_found()
-        if not store.rows:
-            what = "readings of the tags that --columns names" if job.fields.columns else "rows"
-            raise InputError(f"There are no {what} in {', '.join(job.files) or job.store}.")
-        if self._lab and job.labels:
-            self._require_times(job.labels, self._lab)
-            self._labels += map(self.columns.lab_labels, self._lab.batches())
-            self._report(job.labels, self._lab)
-        if labels := Labels.followed_by(*self._labels):
-            self._attach(labels)
-
-    def _readings(self) -> Iterator[np.ndarray]:
-        """Store the files that have a row per time, and yield the readings of the others."""
-        for path in self._job.files:
-            table = read_file(path, self._job.fields.reading)
-            if table.is_long or self._job.alignment.every:
-                self._require_times(path, table)
-                yield from self._split(path, table)
-            else:
-                self._store_table(path, table)
-            self._report(path, table)
+            readings, labels = Sorter(scratch / "readings"), Sorter(scratch / "labels")
+            for path in job.files:
+                table = read_file(path, job.fields.reading)
+                if table.is_long or job.alignment.every:
+                    self._split(path, table, readings, labels)
+                else:
+                    self._store_table(path, table)
+                self._report(path, table)
+            self._align(readings)
+            self.columns.check_found()
+            if not self._store.rows:
+                what = "readings of the tags that --columns names" if job.fields.columns else "rows"
+                raise InputError(f"There are no {what} in {', '.join(job.files) or job.store}.")
+            self._attach(chain(self._tagged_labels(labels), self._lab_labels()))
 
     def _store_table(self, path: str, table: FileTable) -> None:
         placed, before = self.columns.place(path, table), self._store.rows
@@ -109,7 +101,7 @@ class _Importer:
             lacks = "has no times, but the rows before it do. Name its column with --time"
             raise InputError(f"{path} {has if table.has_time else lacks}.")
         for batch in table.batches():
-            rows = self.columns.spread(batch.values, placed)
+            rows = self.columns.rows(batch.values, placed)
             if batch.time is not None:
                 rows[TIME] = batch.time.view(np.int64)
             if batch.group is not None:
@@ -118,26 +110,22 @@ class _Importer:
                 rows[GROUP] = as_stored_groups(batch.group, self._store)
             self._append(rows, before)
 
-    def _split(self, path: str, table: FileTable) -> Iterator[np.ndarray]:
+    def _split(self, path: str, table: FileTable, readings: Sorter, labels: Sorter) -> None:
+        self._require_times(path, table)
         placed = None if table.is_long else self.columns.place(path, table)
         for batch in table.batches():
             time = batch.time.view(np.int64)  # type: ignore[union-attr]
             if batch.group is not None:
                 raise InputError("Aligned readings cannot take --group. Give each group a store.")
             columns = self.columns.of_tags(path, batch.tag) if placed is None else placed[None]
-            columns = np.broadcast_to(columns, batch.values.shape)
-            is_wanted = columns != self.columns.LEFT_OUT
-            targets = np.where(is_wanted, -1 - columns, -1)
-            self._labels.append(
-                Labels.of(time, targets, batch.values, None).on_grid(self._job.alignment)
-            )
-            row, at = np.nonzero((columns >= 0) & (table.is_long | ~np.isnan(batch.values)))
-            yield readings_of(time[row], columns[row, at], batch.values[row, at])
+            is_there = ~np.isnan(batch.values)
+            readings.add(readings_in(time, columns, batch.values, is_there | table.is_long))
+            labels.add(readings_in(time, self.columns.targets_of(columns), batch.values, is_there))
 
-    def _align(self, windows: Iterator[tuple[int, np.ndarray]]) -> None:
+    def _align(self, sorter: Sorter) -> None:
         aligner, before = Aligner(self._job.alignment), self._store.rows
         held, n_values, n_rows = self.journal.get("held", np.empty(0, READING)), 0, 0
-        for until, readings in (window for window in windows if len(window[1])):
+        for until, readings in (window for window in sorter.windows() if len(window[1])):
             if aligner.closed == NEVER:  # The held readings' own rows are no overlap.
                 aligner.closed = min(self._store.times.latest, int(readings["time"].min()) - 1)
             aligner.add(np.concatenate([held[held["time"] <= until], readings]))
@@ -164,21 +152,40 @@ class _Importer:
         store.append(rows, {"X": self.columns.names, "y": targets})
         self.counts["rows"] += len(rows["X"])
 
-    def _attach(self, labels: Labels) -> None:
-        store = self._store
-        if TIME not in store.arrays:
-            raise InputError(f"{store.name} has no times for labels to be joined by.")
-        store.require_targets(self.columns.targets)
-        rows = labels.attach(store, self._job.alignment)
-        if not (found := rows >= 0).any():
-            first, last = np.sort(labels.time)[[0, -1]].astype("M8[ns]").astype("M8[s]")
+    def _tagged_labels(self, sorter: Sorter) -> Iterator[Labels]:
+        """Yield the readings of targets in order of time, with those of one row together."""
+        alignment, held = self._job.alignment, np.empty(0, READING)
+        for until, window in sorter.windows():
+            both = np.concatenate([held, window[np.argsort(window["time"], kind="stable")]])
+            due, held = np.split(both, [(alignment.row_time(both["time"]) <= until).sum()])
+            labels = Labels(due["time"], due["column"], due["value"], np.zeros(len(due), "U1"))
+            yield labels.on_grid(alignment)
+
+    def _lab_labels(self) -> Iterator[Labels]:
+        if self._lab and (path := self._job.labels):
+            self._require_times(path, self._lab)
+            labels = Labels.none().followed_by(*map(self.columns.lab_labels, self._lab.batches()))
+            self._report(path, self._lab)
+            yield labels
+
+    def _attach(self, batches: Iterable[Labels]) -> None:
+        store, counts, bounds = self._store, self.counts, []
+        for labels in filter(len, batches):
+            if TIME not in store.arrays:
+                raise InputError(f"{store.name} has no times for labels to be joined by.")
+            store.require_targets(self.columns.targets)
+            rows = labels.attach(store, self._job.alignment)
+            places = (rows * len(self.columns.targets) + labels.target)[rows >= 0]
+            counts["labels"] += (n_places := len(np.unique(places)))
+            counts["labels_replaced"] += len(places) - n_places
+            counts["labels_unmatched"] += len(labels) - len(places)
+            bounds += [labels.time.min(), labels.time.max()]
+        if bounds and not counts["labels"]:
+            first, last = np.sort(bounds)[[0, -1]].astype("M8[ns]").astype("M8[s]")
             raise InputError(
                 f"No label, from {first} to {last} UTC, lies near a row without one. "
                 "Check --tolerance and --timezone."
             )
-        n_places = len(np.unique(np.column_stack([rows, labels.target])[found], axis=0))
-        self.counts["labels"], self.counts["labels_unmatched"] = n_places, int((~found).sum())
-        self.counts["labels_replaced"] = int(found.sum()) - n_places
 
     def _require_times(self, path: str, table: FileTable) -> None:
         if not table.has_time:

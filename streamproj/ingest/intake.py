@@ -63,13 +63,13 @@ class Intake:
                 for position in parcel.messages[is_foreign]:
                     self._rejects.add(batch[position], "malformed", FOREIGN_GROUP)
                 parcel = parcel.only(~is_foreign)
-            is_row = parcel.is_row and not self._alignment.every
-            is_label = ((parcel.columns < 0) | np.isnan(parcel.values)).all(axis=1)
-            is_label &= ~np.isnan(parcel.values).all(axis=1) | (parcel.columns < 0).all(axis=1)
-            if is_row:
+            if self._alignment.every or not parcel.is_row:
+                loose.append(parcel)
+            elif (is_label := parcel.are_labels()).any():
                 rows.append(parcel.only(~is_label))
-                parcel = parcel.only(is_label)
-            loose.append(parcel)
+                loose.append(parcel.only(is_label))
+            else:
+                rows.append(parcel)
         self._rows.add([parcel for parcel in rows if len(parcel.time)], in_order=in_order)
         if loose := [parcel for parcel in loose if len(parcel.time)]:
             self._labels.add(loose)

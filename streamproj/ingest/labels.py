@@ -53,9 +53,9 @@ class Labels:
             return rows
         distance = np.abs(store.arrays[TIME].take(rows[found]) - self.time[found])
         distance *= distance > _step(store, alignment) // 2
-        y = store.arrays["y"].take(rows[found]).reshape(len(found), -1)
-        there = y[np.arange(len(found)), self.target[found]]
-        is_taken = (distance > 0) & ~np.isnan(there) & (there != self.value[found])
+        is_taken, far = np.zeros(len(found), bool), found[distance > 0]
+        there = store.labels(rows[far], self.target[far])
+        is_taken[distance > 0] = ~np.isnan(there) & (there != self.value[far])
         rows[found[is_taken]] = -1
         found = found[~is_taken][np.lexsort((self.time[found][~is_taken], -distance[~is_taken]))]
         store.set_labels(rows[found], self.target[found], self.value[found])

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from streamproj.errors import InputError
 from streamproj.storage.appender import Appender
 
@@ -47,3 +49,14 @@ class Numbering:
             self.targets.append(name)
             self._target_numbers[name.casefold()] = -len(self.targets)
         return [self._target_numbers[name.casefold()] for name in names]
+
+
+def spread(values: np.ndarray, places: np.ndarray, width: int) -> np.ndarray:
+    """Move each column to its place, unless that is negative. Places without one hold NaN."""
+    source = np.full(width, -1)
+    source[places[places >= 0]] = np.flatnonzero(places >= 0)
+    if source[0] >= 0 and (np.diff(source) == 1).all():  # The usual case needs no copy.
+        return values[:, source[0] : source[-1] + 1]
+    moved = values.take(source, axis=1)
+    moved[:, source < 0] = np.nan
+    return moved

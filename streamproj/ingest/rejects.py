@@ -35,13 +35,14 @@ class Rejects:
             if file.tell():  # A full disk may have cut the last line short.
                 file.seek(-1, os.SEEK_END)
                 file.write(b"\n" * (file.read(1) != b"\n"))
-            for (payload, topic, arrival), kind, reason in self._waiting.values():
+            for message, kind, reason in self._waiting.values():
+                payload = message.payload
                 kept = payload if len(payload) <= MOST_BYTES else payload[:_EXCERPT_BYTES]
                 record = {
-                    "received": f"{np.datetime64(arrival, 'ns')}Z",
+                    "received": f"{np.datetime64(message.arrival, 'ns')}Z",
                     "kind": kind,
                     "reason": reason,
-                    "topic": topic,
+                    "topic": message.topic,
                     "message": kept.decode(errors="backslashreplace"),
                 }
                 file.write(json.dumps(record).encode() + b"\n")

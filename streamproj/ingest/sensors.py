@@ -27,6 +27,10 @@ class Sensors(Numbering):
             if self.column(name) is None:
                 self.add_channel(name)
 
+    def are_welcome(self, time: int) -> bool:
+        """Tell whether any new sensor may join at this time."""
+        return self.learns_until is None or self._adds or time <= self.learns_until
+
     def learn(
         self, names: Sequence[str], time: int, *, is_whole_row: bool, worded: Sequence[str] = ()
     ) -> None:
@@ -34,7 +38,7 @@ class Sensors(Numbering):
 
         The `worded` ones hold text, which may be a status: they join with their first number.
         """
-        if self.learns_until is None or self._adds or time <= self.learns_until:
+        if self.are_welcome(time):
             self.awaited.update(worded[: MOST_SENSORS - len(self.awaited)])
         else:
             names = [name for name in names if name in self.awaited]

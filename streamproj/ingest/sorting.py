@@ -1,6 +1,6 @@
 """Ordering more readings by time than fit in memory. Exports often list tag after tag."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,28 +30,38 @@ class _Run:
         return taken
 
 
-def in_order(batches: Iterable[np.ndarray], path: Path) -> Iterator[tuple[int, np.ndarray]]:
-    """Read all batches, spilling to `path`. Then yield rising times, and the readings up to each.
+class Sorter:
+    """Spills sorted runs of readings to a file, and merges them."""
 
-    A window is not sorted inside, but readings of equal time keep their order.
-    """
-    runs, start = [], 0
-    with path.open("wb") as file:
-        for readings in _gathered(batches):
-            readings = readings[np.argsort(readings["time"], kind="stable")]
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._waiting: list[np.ndarray] = []
+        self._runs: list[_Run] = []
+
+    def add(self, readings: np.ndarray) -> None:
+        if len(readings):
+            self._waiting.append(readings)
+        if sum(map(len, self._waiting)) >= _RUN:
+            self._spill()
+
+    def windows(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield rising times, and the readings up to each. The last time is the latest there is.
+
+        A window is not sorted inside, but readings of equal time keep their order.
+        """
+        if self._waiting:
+            self._spill()
+        if not self._runs:
+            return
+        fences = np.sort(np.concatenate([run.fences for run in self._runs]))
+        ends = {*fences[_RUN // _FENCE :: _RUN // _FENCE].tolist(), np.iinfo(np.int64).max}
+        for time in sorted(ends):
+            yield time, np.concatenate([run.take_until(time, self._path) for run in self._runs])
+
+    def _spill(self) -> None:
+        readings, self._waiting = np.concatenate(self._waiting), []
+        readings = readings[np.argsort(readings["time"], kind="stable")]
+        with self._path.open("ab") as file:
+            start = file.tell() // READING.itemsize
             readings.tofile(file)
-            runs.append(_Run(start, len(readings), readings["time"][::_FENCE].copy()))
-            start += len(readings)
-    fences = np.sort(np.concatenate([run.fences for run in runs]))
-    for time in [*np.unique(fences[_RUN // _FENCE :: _RUN // _FENCE]), np.iinfo(np.int64).max]:
-        yield int(time), np.concatenate([run.take_until(time, path) for run in runs])
-
-
-def _gathered(batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    waiting = [np.empty(0, READING)]
-    for batch in batches:
-        waiting.append(batch)
-        if sum(map(len, waiting)) >= _RUN:
-            yield np.concatenate(waiting)
-            waiting = waiting[:1]
-    yield np.concatenate(waiting)
+        self._runs.append(_Run(start, len(readings), readings["time"][::_FENCE].copy()))

@@ -42,7 +42,7 @@ class Lines:
                 self._reads.put(None)
                 break
             self._ready += lines if self._head is None else self._past_header(lines)
-            size += sum(len(line.payload) for line in lines)
+            size += sum([len(line.payload) for line in lines])
         if is_over and self._head:  # Not a table after all: each line is a faulty message.
             self._ready, self._head = self._head, None
         taken, self._ready = self._ready[:most], self._ready[most:]

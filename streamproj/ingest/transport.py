@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 MOST_BYTES_PER_BATCH = 16 << 20
 
 
-class Message(NamedTuple):
+class Message(msgspec.Struct, frozen=True, gc=False):  # Far quicker to make than a named tuple.
     payload: bytes
     topic: str  # Names the sensor of a bare number; empty where the source has no topics.
     arrival: int  # Nanoseconds since 1970.

@@ -26,10 +26,11 @@ class Values:
 
     def of(self, alike: Alike, keys: Collection[str]) -> np.ndarray:
         """Return these fields in shape (messages, fields)."""
-        pick = itemgetter(*(alike.places[key] for key in keys))
-        picked = list(
-            map(pick, alike.documents) if len(keys) > 1 else zip(map(pick, alike.documents))
-        )
+        places = [alike.places[key] for key in keys]
+        span = range(places[0], places[-1] + 1)
+        is_span = places == list(span)  # A slice is quicker, and gives a tuple of one field too.
+        pick = itemgetter(slice(span.start, span.stop)) if is_span else itemgetter(*places)
+        picked = list(map(pick, alike.documents))
         try:
             values = _floats(picked)
         except (ValueError, OverflowError):

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamproj.ingest.decoder import Parcel
 from streamproj.ingest.groups import as_stored_groups
+from streamproj.ingest.numbering import spread
 from streamproj.ingest.overlap import first_copies, stored_copies
 from streamproj.ingest.sensors import Sensors
 from streamproj.storage.appender import Appender
@@ -24,16 +25,14 @@ class WholeRows:
         if parcels[0].group is not None:
             groups = np.concatenate([parcel.group for parcel in parcels])
             rows[GROUP] = as_stored_groups(groups, self._store)
-        # The targets' numbers are negative, so they fill the last columns from the right.
-        table, start = np.full((len(rows[TIME]), width + n_targets), np.nan), 0
-        for parcel in parcels:
-            table[start : (start := start + len(parcel.time)), parcel.columns[0]] = parcel.values
-        rows["X"] = table[:, :width]
-        if n_targets:
-            rows["y"] = table[:, : width - 1 : -1]
         arrival = np.concatenate([parcel.messages for parcel in parcels])
         order = np.argsort(arrival) if in_order else np.lexsort((arrival, rows[TIME]))
-        rows = {key: part[order] for key, part in rows.items()}
+        rows["X"] = np.concatenate([spread(p.values, p.columns[0], width) for p in parcels])
+        if n_targets:
+            labels = [spread(p.values, -1 - p.columns[0], n_targets) for p in parcels]
+            rows["y"] = np.concatenate(labels)
+        if (np.diff(order) < 0).any():
+            rows = {key: part[order] for key, part in rows.items()}
         if not all(parcel.is_stamped for parcel in parcels):
             self.add_new(rows, by_time_alone=False)
             return
@@ -54,6 +53,7 @@ class WholeRows:
             store.set_labels(numbers[first[found[0]]], found[1], rows["y"][found])
 
     def _append(self, rows: dict[str, np.ndarray]) -> None:
-        count = len(rows["X"])
-        self._store.append(rows, {"X": self._sensors.channels, "y": self._sensors.targets})
-        self._counts["rows"] += count
+        sensors = self._sensors
+        may_widen = not self._store.rows and sensors.are_welcome(rows[TIME].max())
+        self._store.append(rows, {"X": sensors.channels, "y": sensors.targets}, may_widen=may_widen)
+        self._counts["rows"] += len(rows["X"])

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from math import prod
 from typing import Any
 from zipfile import BadZipFile
 
@@ -25,6 +26,7 @@ from streamproj.storage.time_index import TimeIndex
 _SPANS = "spans"
 _LOG_CHUNK_BYTES = 1 << 17
 _BACKFILL_ROWS = 1 << 18
+_ROOMY_WIDTH = 32  # With a chunk for each new channel, a commit would write hundreds of files.
 
 
 class Appender:
@@ -40,9 +42,10 @@ class Appender:
             else:  # A writer died before its first commit.
                 del group[key]
         self._had_targets = "y" in self.arrays
-        self._labels: list[tuple[np.ndarray, ...]] = []
+        self._late: list[tuple[np.ndarray, np.ndarray]] = []  # Places in `y`, and their labels.
         self._journal: bytes | None = None
-        self._changes, self._spans = self._logged(LABELS, 4, "f8"), self._logged(_SPANS, 2, "i8")
+        self._changes = self._logged(LABELS, 4, "f8")
+        self.times = TimeIndex(self.arrays, self._logged(_SPANS, 2, "i8"))
         if len(self._changes) > record.label_position:  # A writer died while changing `y`.
             entries = self._changes.take(np.arange(record.label_position, len(self._changes)))
             row, target, _, new = Changes.of(entries)
@@ -56,14 +59,17 @@ class Appender:
     def names(self, key: str) -> list[str]:
         return list(self.arrays[key].names or ()) if key in self.arrays else []
 
-    @property
-    def times(self) -> TimeIndex:
-        return TimeIndex(self.arrays.get(TIME), self.arrays.get(GROUP), self._spans)
-
-    def append(self, batch: Mapping[str, np.ndarray], names: Mapping[str, Sequence[str]]) -> None:
+    def append(
+        self,
+        batch: Mapping[str, np.ndarray],
+        names: Mapping[str, Sequence[str]],
+        *,
+        may_widen: bool = False,
+    ) -> None:
         """Add rows: `X` and `y` in two dimensions, `time` in nanoseconds, and `group`.
 
-        New channels come after the old ones. Without `y`, the rows have no labels.
+        New channels come after the old ones. Without `y`, the rows have no labels. If the first
+        rows say that they `may_widen`, the chunks get room for more channels.
         """
         if not len(batch["X"]):
             return
@@ -75,13 +81,14 @@ class Appender:
             for key, values in batch.items():
                 if key != "y":
                     like = values.view("M8[ns]") if key == TIME else values
-                    self._create(key, like, names.get(key, ()))
+                    self._create(key, like, names.get(key, ()), _ROOMY_WIDTH * may_widen)
         if names["y"]:
             self.require_targets(names["y"])
         if batch["X"].shape[1:] != self.arrays["X"].row_shape:
             self.arrays["X"].widen(list(names["X"]))
         for key, array in self.arrays.items():
             array.append(batch[key] if key in batch else _gaps(len(batch["X"]), array))
+        self.times.follow()
 
     def require_targets(self, names: Sequence[str]) -> None:
         """Give a store that has rows but no `y` one without labels."""
@@ -93,8 +100,20 @@ class Appender:
                 y.publish()  # The log may name it before the next commit.
 
     def set_labels(self, rows: np.ndarray, targets: np.ndarray, values: np.ndarray) -> None:
-        if len(rows):
-            self._labels.append((rows, targets, values))
+        """Of several for one place, the last counts. Those of committed rows wait for `commit`."""
+        is_late = rows < self.record.rows
+        self.arrays["y"].put(rows[~is_late], targets[~is_late], values[~is_late])
+        if is_late.any():
+            self._late.append((self._places(rows, targets)[is_late], values[is_late]))
+
+    def labels(self, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the labels at these places, as the next commit will have them."""
+        found = self._stored_labels(rows, targets)
+        if self._late and len(rows):
+            (places, values), asked = self._latest_late(), self._places(rows, targets)
+            at = np.searchsorted(places[:-1], asked)
+            found = np.where(places[at] == asked, values[at], found)
+        return found
 
     def read_journal(self) -> dict[str, np.ndarray]:
         """Return the arrays of the last commit: what was received, but is in no row yet."""
@@ -111,9 +130,8 @@ class Appender:
     def commit(self, journal: Mapping[str, Any] | None = None, **fields: Any) -> None:
         """Publish all that was added, together with a journal and other fields of the record."""
         record = replace(self.record, rows=self.rows, **fields)
-        if self._labels:
-            self._change_labels(*map(np.concatenate, zip(*self._labels, strict=True)))
-            self._labels.clear()
+        if self._late:
+            self._change_labels()
         for array in self.arrays.values():
             array.publish()
         if journal is not None:
@@ -127,31 +145,44 @@ class Appender:
             write_commit(self._group, record)
             self.record = record
         self._had_targets = "y" in self.arrays
-        if self.times.n_closed_chunks:  # Only now, so that no span outlives its rows.
-            self._spans.publish()
+        self.times.publish()  # Only now, so that no span outlives its rows.
 
     def abandon(self) -> None:
         """Take back targets that were added since the last commit, so that others can be named."""
         if "y" in self.arrays and not (self._had_targets or len(self._changes)):
             del self._group["y"], self.arrays["y"]
 
-    def _change_labels(self, rows: np.ndarray, targets: np.ndarray, values: np.ndarray) -> None:
-        y = self.arrays["y"]
-        _, last = np.unique(np.stack([rows, targets])[:, ::-1], axis=1, return_index=True)
-        rows, targets, values = (part[::-1][last] for part in (rows, targets, values))
-        old = y.take(rows).reshape(len(rows), -1)[np.arange(len(rows)), targets]
-        differs = old != values.astype(y.dtype)
-        if (is_late := differs & (rows < self.record.rows)).any():
-            self._changes.append(np.column_stack([rows, targets, old, values])[is_late])
+    def _change_labels(self) -> None:
+        y, (places, values) = self.arrays["y"], self._latest_late()
+        rows, targets = np.divmod(places, prod(y.row_shape))
+        old = self._stored_labels(rows, targets)
+        if (differs := old != values.astype(y.dtype)).any():
+            self._changes.append(np.column_stack([rows, targets, old, values])[differs])
             self._changes.publish()
-        y.put(rows[differs], targets[differs], values[differs])
+            y.put(rows[differs], targets[differs], values[differs])
+        self._late.clear()
 
-    def _create(self, key: str, like: np.ndarray, names: Sequence[str]) -> GrowingArray:
+    def _latest_late(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the places that wait for a label, in order, and the last one given for each."""
+        places, values = (np.concatenate(part)[::-1] for part in zip(*self._late, strict=True))
+        places, last = np.unique(places, return_index=True)
+        return places, values[last]
+
+    def _places(self, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return rows * prod(self.arrays["y"].row_shape) + targets
+
+    def _stored_labels(self, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return self.arrays["y"].take(rows).ravel()[self._places(np.arange(len(rows)), targets)]
+
+    def _create(
+        self, key: str, like: np.ndarray, names: Sequence[str], least_width: int = 0
+    ) -> GrowingArray:
         like = like[:, 0] if key == "y" and like.shape[1] == 1 else like
         attributes = {"columns": list(names)} if names else {}
-        array = GrowingArray.create(self._group, key, like, self._chunk_bytes, attributes)
-        self.arrays[key] = array
-        return array
+        self.arrays[key] = GrowingArray.create(
+            self._group, key, like, self._chunk_bytes, attributes, least_width
+        )
+        return self.arrays[key]
 
     def _logged(self, key: str, width: int, dtype: str) -> GrowingArray:
         if isinstance(array := self._log.get(key), zarr.Array):

@@ -1,6 +1,6 @@
 """An array that is added to at its end. Its chunks are written before its shape shows them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any, Self
 
@@ -38,9 +38,14 @@ class GrowingArray:
         like: np.ndarray,
         chunk_bytes: int,
         attributes: Mapping[str, Any] = {},
+        least_width: int = 0,
     ) -> Self:
-        """Plan an array for rows like these. Readers find none until it is published."""
-        empty = _storable(like[:0])
+        """Plan an array for rows like these. Readers find none until it is published.
+
+        Chunks keep their shape for ever, so `least_width` leaves room for later columns.
+        """
+        shape = (0, *(max(width, least_width) for width in like.shape[1:]))
+        empty = np.empty(shape, _storable(like[:0]).dtype)
         row_bytes = max(prod(empty.shape[1:]) * empty.itemsize, _FEWEST_BYTES_PER_ROW)
         planned = create_array(
             zarr.create_group({}),
@@ -50,7 +55,7 @@ class GrowingArray:
             dimension_names=("rows", f"{key}_columns")[: empty.ndim],
             attributes={**attributes, **_UNITS.get(like.dtype.kind, {})},
         )
-        metadata: Any = planned.metadata
+        metadata: Any = planned.metadata.update_shape((0, *like.shape[1:]))
         array = zarr.Array(zarr.AsyncArray(metadata, group.store_path / key))
         return cls(array, 0, key, is_new=True)
 
@@ -71,12 +76,17 @@ class GrowingArray:
 
     def append(self, values: np.ndarray) -> None:
         values = _storable(values).reshape(len(values), *self.row_shape)
-        waiting = np.concatenate([self._open, values], dtype=self.dtype)
-        n_whole = len(waiting) - len(waiting) % self.chunk_rows
-        if n_whole:
-            self._array(self._n_closed + n_whole)[self._n_closed :] = waiting[:n_whole]
-        self._n_closed, self._open = self._n_closed + n_whole, waiting[n_whole:]
         self._is_open_written &= not len(values)
+        n_lacking = -len(self._open) % self.chunk_rows
+        self._open = np.concatenate([self._open, values[:n_lacking]], dtype=self.dtype)
+        if len(values) < n_lacking:
+            return
+        # Only the open chunk is copied; whole ones are written from where they are.
+        stop = len(values) - (len(values) - n_lacking) % self.chunk_rows
+        for whole in filter(len, (self._open, values[n_lacking:stop])):
+            self._array(self._n_closed + len(whole))[self._n_closed :] = whole
+            self._n_closed += len(whole)
+        self._open = values[stop:].astype(self.dtype)
 
     def widen(self, names: list[str]) -> None:
         """Add columns of NaN, so that there is one for each name."""
@@ -94,10 +104,8 @@ class GrowingArray:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         taken = np.empty((len(rows), *self.row_shape), self.dtype)
-        chunk_of = rows // self.chunk_rows
-        for chunk in np.unique(chunk_of):
-            inside = chunk_of == chunk
-            taken[inside] = self.chunk(chunk)[rows[inside] % self.chunk_rows]
+        for number, inside in self._by_chunk(rows):
+            taken[inside] = self.chunk(number)[rows[inside] % self.chunk_rows]
         return taken
 
     def chunk(self, number: int) -> np.ndarray:
@@ -107,9 +115,8 @@ class GrowingArray:
 
     def put(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
         """Change single values. Of several for one place, the last counts."""
-        chunk_of = rows // self.chunk_rows
-        for number in np.unique(chunk_of):
-            chunk, inside, start = self.chunk(number), chunk_of == number, number * self.chunk_rows
+        for number, inside in self._by_chunk(rows):
+            chunk, start = self.chunk(number), number * self.chunk_rows
             chunk.reshape(len(chunk), -1)[rows[inside] - start, columns[inside]] = values[inside]
             if chunk is self._open:
                 self._is_open_written = False
@@ -124,6 +131,13 @@ class GrowingArray:
         if self._published is None or self._published.shape != array.shape:
             sync(save_metadata(self._path, array.metadata))
             self._published = array.metadata
+
+    def _by_chunk(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the number of each chunk with some of the rows, and their positions, in order."""
+        chunk_of = rows // self.chunk_rows
+        order = np.argsort(chunk_of, kind="stable")
+        for inside in filter(len, np.split(order, np.flatnonzero(np.diff(chunk_of[order])) + 1)):
+            yield int(chunk_of[inside[0]]), inside
 
     def _stored(self, rows: range) -> np.ndarray:
         return np.asarray(StoredArray(self._array(rows.stop), self._name, rows, complete=True))

@@ -1,10 +1,11 @@
 """Finding a store's rows by time, whatever order they are in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from streamproj.storage.growing import GrowingArray
+from streamproj.storage.table import GROUP, TIME
 
 NEVER = np.iinfo(np.int64).min  # Also how a missing time is stored.
 _LATEST = np.iinfo(np.int64).max
@@ -13,21 +14,25 @@ _LATEST = np.iinfo(np.int64).max
 class TimeIndex:
     """Keeps the earliest and latest time of each chunk, so that a search reads few of them."""
 
-    def __init__(
-        self, time: GrowingArray | None, group: GrowingArray | None, spans: GrowingArray
-    ) -> None:
-        self._time, self._group = time, group
-        self.n_closed_chunks = len(time) // time.chunk_rows if time else 0
-        self._spans = np.empty((0, 2), np.int64)
-        if time:
-            for number in range(len(spans), self.n_closed_chunks):
-                spans.append(_span(time.chunk(number)))
-            closed = spans.take(np.arange(self.n_closed_chunks))
-            self._spans = np.vstack([closed, _span(time.chunk(self.n_closed_chunks))])
+    def __init__(self, arrays: Mapping[str, GrowingArray], log: GrowingArray) -> None:
+        """`arrays` is the writer's own mapping. `log` stores the spans of the full chunks."""
+        self._arrays, self._log = arrays, log
+        self._spans = log.take(np.arange(len(log)))
+        self.latest = NEVER
+        self.follow()
 
-    @property
-    def latest(self) -> int:
-        return int(self._spans[:, 1].max(initial=NEVER))
+    def follow(self) -> None:
+        """Take in the rows that were appended since the last call."""
+        if time := self._arrays.get(TIME):
+            n_full, n_logged = len(time) // time.chunk_rows, len(self._log)
+            new = np.array([_span(time.chunk(number)) for number in range(n_logged, n_full + 1)])
+            self._log.append(new[:-1])
+            self._spans = np.concatenate([self._spans[:n_logged], new])
+            self.latest = int(self._spans[:, 1].max())
+
+    def publish(self) -> None:
+        if len(self._log):
+            self._log.publish()
 
     def rows_at(self, times: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the numbers of the rows that have one of these times, latest chunk first."""
@@ -36,8 +41,8 @@ class TimeIndex:
 
     def usual_step(self) -> int:
         """Return the median step between the latest rows' distinct times."""
-        assert self._time
-        recent = self._time.take(np.arange(max(len(self._time) - 10_000, 0), len(self._time)))
+        time = self._arrays[TIME]
+        recent = time.take(np.arange(max(len(time) - 10_000, 0), len(time)))
         steps = np.diff(np.unique(recent[recent != NEVER]))
         return int(np.median(steps)) if len(steps) else 0
 
@@ -47,7 +52,7 @@ class TimeIndex:
         for start, stored in self._chunks_near(times, tolerance):
             numbers = start + np.flatnonzero(stored != NEVER)
             numbers = numbers[np.argsort(stored[numbers - start], kind="stable")]
-            owners = self._group.take(numbers) if self._group and groups is not None else None
+            owners = None if groups is None else self._arrays[GROUP].take(numbers)
             for group in [None] if owners is None else np.unique(np.asarray(groups)):
                 own = numbers if group is None else numbers[owners == group]
                 asked = np.arange(len(times)) if group is None else np.flatnonzero(groups == group)
@@ -65,9 +70,8 @@ class TimeIndex:
         begun = np.searchsorted(ordered + reach, first, side="left")
         ended = np.searchsorted(ordered - reach, last, side="right")
         for number in np.flatnonzero(begun < ended)[::-1]:
-            assert self._time
-            yield number * self._time.chunk_rows, self._time.chunk(number)
+            yield number * self._arrays[TIME].chunk_rows, self._arrays[TIME].chunk(number)
 
 
-def _span(times: np.ndarray) -> np.ndarray:
-    return np.array([[times[times != NEVER].min(initial=_LATEST), times.max(initial=NEVER)]])
+def _span(times: np.ndarray) -> tuple[int, int]:
+    return times.min(initial=_LATEST, where=times != NEVER), times.max(initial=NEVER)
