@@ -1,4 +1,4 @@
-"""What the commands print: each result as facts for JSON, and as text."""
+"""What the commands print about models and stores."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -6,9 +6,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from tabulate import tabulate
 
-from streamproj.explain.explanation import Curve, Direction, Explanation
 from streamproj.model.model import Model
 from streamproj.model.network import Network
 from streamproj.pipeline.apply import Score
@@ -17,13 +15,7 @@ from streamproj.sampling.moments import Moments
 from streamproj.sampling.scaling import varies
 from streamproj.storage.table import GROUP, TIME, Column
 from streamproj.storage.view import View
-
-Report = tuple[dict[str, Any], str]
-_CHANNELS_SHOWN = 12
-CURVES_CANCEL = (
-    "These curves offset each other, because their channels move together, as between operating "
-    "modes. Read their slopes, and not their heights."
-)
+from streamproj.text import Report, finite, table
 
 
 def model(fitted: Model) -> Report:
@@ -103,7 +95,7 @@ def _network(network: Network, targets: Sequence[Column]) -> tuple[dict[str, Any
     facts, lines = facts | drift_facts, lines + drift_lines
     method = "Cross-validated" if held_out.cross_validated else "Held-out"
     headers = ["target", "labelled rows", "held out", "this model", "linear model", "the mean"]
-    return facts, [*lines, "", f"{method} mean squared error:", _table(facts["held_out"], headers)]
+    return facts, [*lines, "", f"{method} mean squared error:", table(facts["held_out"], headers)]
 
 
 def model_file(fitted: Model, versions: list[int]) -> Report:
@@ -149,7 +141,7 @@ def scores(n_rows: int, by_target: Sequence[Score]) -> Report:
         known = [target[key] for target in targets if target[key] is not None]
         facts[key] = float(np.mean(known)) if known else None
     headers = ["target", "rows", "mean squared error", "over the variance"]
-    return facts | {"targets": targets}, _table(targets, headers)
+    return facts | {"targets": targets}, table(targets, headers)
 
 
 def store(view: View, readings: Moments, labels: Moments) -> Report:
@@ -174,7 +166,7 @@ def store(view: View, readings: Moments, labels: Moments) -> Report:
         f"{readings.n_rows_with_gaps:,} rows have NaN or infinite readings."
     )
     shown = [column | {"stuck": "yes" if column["stuck"] else ""} for column in columns]
-    return facts, f"{heading}\n\n{_table(shown, list(columns[0]))}"
+    return facts, f"{heading}\n\n{table(shown, list(columns[0]))}"
 
 
 def column_facts(view: View, columns: Sequence[Column], moments: Moments) -> list[dict[str, Any]]:
@@ -192,87 +184,8 @@ def column_facts(view: View, columns: Sequence[Column], moments: Moments) -> lis
     ]
 
 
-def explanation(found: Explanation) -> Report:
-    shown, accounts = found.channels[:_CHANNELS_SHOWN], found.accounts_for
-    curves = {curve.channel: curve for curve in found.curves}
-    channels = [
-        {
-            "name": c.name,
-            "share": f"{c.share:.1%}",
-            "slope": c.slope,
-            "curve": _sketch(curves.get(c.name)),
-        }
-        for c in shown
-    ]
-    lines = [f"What drives {cell(found.target)}, at {found.rows:,} rows:", ""]
-    lines.append(_table(channels, ["channel", "share", "mean slope", "effect curve"]))
-    if rest := found.channels[len(shown) :]:
-        lines.append(f"The other {len(rest):,} share {sum(c.share for c in rest):.1%}.")
-    lines += [f"The curves account for {accounts['curves']:.0%} of the prediction's variance.", ""]
-    if found.curves_cancel:
-        lines.insert(-1, CURVES_CANCEL)
-    if found.interactions:
-        lines.append(
-            f"Interactions, which bring that to {accounts['curves_and_interactions']:.0%}:"
-        )
-        lines += [
-            f"  {i.share:6.1%}  {' with '.join(map(cell, i.channels))}" for i in found.interactions
-        ]
-    else:
-        lines.append("No interaction of two leading channels adds 1% to that.")
-    lines += ["", f"Leading directions, which account for {accounts['directions']:.0%}:"]
-    lines += [
-        f"  {d.share:6.1%} of the slopes  {formula(d)}" for d in found.directions if d.share >= 0.01
-    ]
-    lines.append(
-        "Their weights are per usual change between neighbouring rows; --json has them per unit."
-    )
-    if found.rows_too_novel:
-        lines += ["", f"Rows left out as far from the model's data: {found.rows_too_novel:,}."]
-    return asdict(found), "\n".join(lines)
-
-
-def formula(direction: Direction) -> str:
-    terms = [(name, w) for name, w in direction.standardised.items() if abs(w) >= 0.005]
-    return "  ".join(
-        [f"{w:+.2f} {cell(name)}" for name, w in terms[:3]] + ["..."] * bool(terms[3:])
-    )
-
-
-def _sketch(curve: Curve | None) -> str:
-    """Draw a curve in one line of text, and say what its ends stand for."""
-    if curve is None:
-        return ""
-    first, last, low, high = (
-        curve.values[0],
-        curve.values[-1],
-        min(curve.effects),
-        max(curve.effects),
-    )
-    heights = np.interp(np.linspace(first, last, 12), curve.values, curve.effects)
-    line = "".join("▁▂▃▄▅▆▇█"[round(7 * (h - low) / (high - low or 1))] for h in heights)
-    return f"{line}  spans {high - low:.3g} from {first:.4g} to {last:.4g}"
-
-
 def experiments(results: dict[str, list[dict[str, Any]]]) -> Report:
     headers = {name: [key.replace("_", " ") for key in rows[0]] for name, rows in results.items()}
     return results, "\n\n".join(
-        f"{name}\n{_table(rows, headers[name])}" for name, rows in results.items()
+        f"{name}\n{table(rows, headers[name])}" for name, rows in results.items()
     )
-
-
-def finite(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
-
-
-def _table(records: list[dict[str, Any]], headers: list[str]) -> str:
-    """Lay out records. Text stays as it is, even a column name that looks like a number."""
-    rows = [[cell(value) for value in record.values()] for record in records]
-    sides = ["left" if isinstance(value, str) else "right" for value in records[0].values()]
-    return tabulate(rows, headers, disable_numparse=True, colalign=sides)
-
-
-def cell(value: Any) -> str:
-    if isinstance(value, str):
-        return value if value.isprintable() else repr(value)
-    return "-" if value is None else format(value, "," if isinstance(value, int) else ".4g")

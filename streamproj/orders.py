@@ -13,9 +13,9 @@ from streamproj.storage.locations import check_output
 from streamproj.storage.table import Table
 
 if TYPE_CHECKING:
-    from streamproj.describe import Report
     from streamproj.model.model import Model
     from streamproj.pipeline.runner import Runner
+    from streamproj.text import Report
 
 Run = Callable[["Runner"], "Report"]
 

@@ -6,7 +6,8 @@ from contextlib import closing
 import click
 
 from streamproj.cli.intake import as_a_service
-from streamproj.cli.options import Report, reporting
+from streamproj.cli.options import reporting
+from streamproj.text import Report
 
 
 @click.command()

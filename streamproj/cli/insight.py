@@ -6,7 +6,6 @@ import click
 
 from streamproj.cli.intake_options import with_reading
 from streamproj.cli.options import (
-    Report,
     RunnerFactory,
     reporting,
     with_choice,
@@ -15,6 +14,7 @@ from streamproj.cli.options import (
 )
 from streamproj.errors import InputError
 from streamproj.files.options import Reading
+from streamproj.text import Report, cell
 
 if TYPE_CHECKING:
     from streamproj.storage.choice import Choice
@@ -41,10 +41,10 @@ def explain(
     start_runner: RunnerFactory,
 ) -> Report:
     """Say which channels drive MODEL, at rows of STORE or else at its reference rows."""
-    from streamproj import describe
     from streamproj.cli.sources import opened
     from streamproj.explain.explanation import explain
     from streamproj.explain.sample import sampled_inputs
+    from streamproj.explain.wording import described
     from streamproj.model.file import load_model
 
     fitted, X = load_model(model), None
@@ -56,7 +56,7 @@ def explain(
                 X = sampled_inputs(view, runner)
     elif choice != type(choice)():
         raise InputError("Options that choose rows or columns need a STORE to choose from.")
-    return describe.explanation(explain(fitted, number, X))
+    return described(explain(fitted, number, X))
 
 
 @click.command()
@@ -80,10 +80,10 @@ def report(
     start_runner: RunnerFactory,
 ) -> Report:
     """Write one HTML page, OUT, on how MODEL fares on STORE and what drives it."""
-    from streamproj import describe
     from streamproj.cli.sources import opened
     from streamproj.model.file import load_model
-    from streamproj.report.page import report_view, write_report
+    from streamproj.report.overview import report_view
+    from streamproj.report.page import write_report
     from streamproj.storage.locations import check_output
 
     fitted = load_model(model)
@@ -97,6 +97,6 @@ def report(
             facts = write_report(fitted, view, number, out, runner, overwrite=overwrite)
     text = f"Wrote a report on {facts['rows']:,} rows to {out}."
     if not facts["labelled_rows"]:
-        name = describe.cell(fitted.schema.targets[number].label)
+        name = cell(fitted.schema.targets[number].label)
         text += f" None of them has a label for {name}, so it shows no errors."
     return facts | {"output": out}, text

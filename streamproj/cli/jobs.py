@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamproj.cli.intake_options import Duration
-from streamproj.cli.options import Command, Report, reporting, with_jobs
+from streamproj.cli.options import Command, reporting, with_jobs
 from streamproj.errors import InputError
+from streamproj.text import Report, table
 
 if TYPE_CHECKING:
     from streamproj.jobs.client import Job, Jobs
@@ -44,17 +45,16 @@ def _on_one(command: Callable[..., Report]) -> Command:
 @with_jobs
 def list_(jobs: "Jobs") -> Report:
     """Show every job, oldest first."""
-    from tabulate import tabulate
-
     found, unreadable = [], []
     for job in jobs.list():
         try:
             found.append(job.status())
         except InputError as error:  # One bad record must not hide the others.
             unreadable.append(str(error))
-    rows = [(s["id"], s["command"], s["state"], _progress(s), s["output"]) for s in found]
-    table = tabulate(rows, ("id", "command", "state", "progress", "output"), disable_numparse=True)
-    text = "\n".join([table] * bool(found) + unreadable) or f"{jobs.location} has no jobs."
+    headers = ["id", "command", "state", "progress", "output"]
+    rows = [{key: _progress(s) if key == "progress" else s[key] for key in headers} for s in found]
+    lines = [table(rows, headers), *unreadable] if rows else unreadable
+    text = "\n".join(lines) or f"{jobs.location} has no jobs."
     return {"jobs": found, "unreadable": unreadable}, text
 
 

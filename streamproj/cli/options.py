@@ -12,13 +12,13 @@ import click
 
 from streamproj.errors import InputError
 from streamproj.settings import Offsets, OneOf, Settings, checked_settings
+from streamproj.text import Report
 
 if TYPE_CHECKING:
     from streamproj.pipeline.runner import Runner
 
 Command = Callable[..., Any]
 RunnerFactory = Callable[[], AbstractContextManager["Runner"]]
-Report = tuple[dict[str, Any], str]
 
 
 def bundle(

@@ -14,7 +14,7 @@ _MOST_ROWS, _MOST_VALUES = 6000, 4 << 20
 
 
 def sample_of(rows: Rows, wanted: np.ndarray) -> Reservoir:
-    capacity = min(_MOST_ROWS, max(_MOST_VALUES // rows.X.shape[1], 64))
+    capacity = min(_MOST_ROWS, max(_MOST_VALUES // max(rows.X.shape[1], 1), 64))
     return Reservoir.of(rows, np.where(wanted, 0, -1), capacity, seed=0)
 
 

@@ -5,7 +5,9 @@ from typing import Any
 import jinja2
 
 from streamproj import describe
+from streamproj.explain.wording import formula
 from streamproj.model.model import Model
+from streamproj.text import cell
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("streamproj.report"),
@@ -15,8 +17,8 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    "cell": describe.cell,
-    "formula": describe.formula,
+    "cell": cell,
+    "formula": formula,
     "percent": lambda share: "<0.1%" if 0 < share < 5e-4 else f"{share:.1%}".replace(".0%", "%"),
 }
 

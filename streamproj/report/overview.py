@@ -1,11 +1,13 @@
 """The report's one pass: sums over all rows, and bounded samples to draw."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamproj.errors import InputError
 from streamproj.explain.sample import check_sampled, sample_of
 from streamproj.model.model import Model
 from streamproj.model.outputs import Outputs, computed
@@ -15,22 +17,37 @@ from streamproj.report.stretches import Stretches
 from streamproj.rows import Rows
 from streamproj.sampling.moments import Moments
 from streamproj.sampling.reservoir import Reservoir
+from streamproj.storage.choice import Choice, ColumnFinder
+from streamproj.storage.table import Table
 from streamproj.storage.view import View
 
 LEVEL = 0.9
 _LARGEST = 1e100  # Squares of more would overflow in their sums.
 
 
+class Dots(NamedTuple):
+    """What the plots show of each row. The samples carry it as their `y`."""
+
+    label: np.ndarray
+    prediction: np.ndarray
+    novelty: np.ndarray
+    places: np.ndarray  # Two coordinates, or the only one and the prediction.
+
+    @classmethod
+    def of(cls, sample: Rows) -> Self:
+        label, prediction, novelty = sample.y[:, :3].T
+        return cls(label, prediction, novelty, sample.y[:, 3:])
+
+
 @dataclass(frozen=True, eq=False)
 class Tallies:
-    spikes: int  # Labels that a fit would leave out.
-    covered: int  # Labels inside their interval.
     by_reference: np.ndarray  # Rows that have each as their nearest.
     by_channel: np.ndarray  # Novel rows that each is most to blame for.
 
     def combine(self, other: Self) -> Self:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return type(self)(*(mine + theirs for mine, theirs in pairs))
+        return type(self)(
+            self.by_reference + other.by_reference, self.by_channel + other.by_channel
+        )
 
 
 class Overview(NamedTuple):
@@ -39,7 +56,17 @@ class Overview(NamedTuple):
     tallies: Tallies
     stretches: Stretches
     sample: Reservoir
-    labelled: Reservoir
+    labelled: Reservoir  # Without the readings.
+
+
+def report_view(model: Model, table: Table, choice: Choice, target: int) -> View:
+    """Take the target's true values too, if the store has them."""
+    view, name = model.schema.view(table, choice), model.schema.targets[target].name
+    with suppress(InputError):
+        targets = model.schema.view(table, choice, with_targets=True).targets
+        return replace(view, targets=(targets[target],))
+    column = ColumnFinder(table).named(name) if name else None  # It may lack only the others.
+    return replace(view, targets=(column,) if column else ())
 
 
 def overview(model: Model, view: View, target: int, runner: Runner) -> Overview:
@@ -48,30 +75,14 @@ def overview(model: Model, view: View, target: int, runner: Runner) -> Overview:
     return found
 
 
-def assessed(target: int, model: Model, rows: Prepared) -> Outputs:
-    network, (novelty, by_channel) = model.require_network(), rows.novelty
-    return {
-        "prediction": network.predict(rows)[:, target].clip(-_LARGEST, _LARGEST),
-        "half_width": network.half_widths(rows, LEVEL)[:, target],
-        "novelty": novelty,
-        "channel": by_channel.argmax(axis=1),
-        "reference": rows.as_new.neighbors[:, 0],
-    }
-
-
-def labels_of(rows: Rows) -> np.ndarray:
-    """The report's view holds one target, or none."""
-    y = rows.y[:, 0] if rows.y.shape[1] else np.full(len(rows), np.nan)
-    return np.where(np.isfinite(y), y.clip(-_LARGEST, _LARGEST), np.nan)
-
-
 def _overview(model: Model, target: int, rows: Rows) -> Overview:
-    found, y = computed(partial(assessed, target), model, rows), labels_of(rows)
+    found, y = computed(partial(_assessed, target), model, rows), _labels(rows)
     is_labelled, is_novel = np.isfinite(y), found["novelty"] > 1
     errors = np.where(is_labelled, np.abs(found["prediction"] - y), 0)
     seconds = np.full(len(rows), np.nan)
     if rows.time is not None and rows.time.dtype.kind == "M":
         seconds = (rows.time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    limits = model.require_network().design.targets
     stretches = Stretches.of(
         rows.index,
         novel=is_novel,
@@ -79,20 +90,40 @@ def _overview(model: Model, target: int, rows: Rows) -> Overview:
         seconds=np.nan_to_num(seconds),
         labelled=is_labelled,
         squares=errors**2,
+        covered=is_labelled & (errors <= found["half_width"]),
+        spikes=(y < limits.low[target]) | (y > limits.high[target]),
     )
-    limits = model.require_network().design.targets
     tallies = Tallies(
-        spikes=int(((y < limits.low[target]) | (y > limits.high[target])).sum()),
-        covered=int((is_labelled & (errors <= found["half_width"])).sum()),
-        by_reference=np.bincount(found["reference"], minlength=len(model.projection.references)),
-        by_channel=np.bincount(found["channel"][is_novel], minlength=rows.X.shape[1]),
+        np.bincount(found["reference"], minlength=len(model.projection.references)),
+        np.bincount(found["blamed"], minlength=rows.X.shape[1]),
     )
-    has_readings = rows.has_readings()
+    dots = Dots(y, found["prediction"], found["novelty"], found["places"])
+    drawn, has_readings = replace(rows, y=np.column_stack(dots)), rows.has_readings()
     return Overview(
         Moments.of(rows.X),
         Moments.of(y[is_labelled, None]),
         tallies,
         stretches,
-        sample_of(rows, has_readings),
-        sample_of(rows, has_readings & is_labelled),
+        sample_of(drawn, has_readings),
+        sample_of(replace(drawn, X=np.empty((len(rows), 0))), has_readings & is_labelled),
     )
+
+
+def _assessed(target: int, model: Model, rows: Prepared) -> Outputs:
+    network, (novelty, by_channel) = model.require_network(), rows.novelty
+    prediction = network.predict(rows)[:, target].clip(-_LARGEST, _LARGEST)
+    coordinates = rows.as_new.place(model.projection.embedding)
+    return {
+        "prediction": prediction,
+        "half_width": network.half_widths(rows, LEVEL)[:, target],
+        "novelty": novelty,
+        "blamed": by_channel[novelty > 1].argmax(axis=1),
+        "reference": rows.as_new.neighbors[:, 0],
+        "places": np.column_stack([coordinates, prediction])[:, :2],
+    }
+
+
+def _labels(rows: Rows) -> np.ndarray:
+    """The report's view holds one target, or none."""
+    y = rows.y[:, 0] if rows.y.shape[1] else np.full(len(rows), np.nan)
+    return np.where(np.isfinite(y), y.clip(-_LARGEST, _LARGEST), np.nan)

@@ -42,6 +42,14 @@ class Stretches:
         return cls(shift, *_summed(runs, sums))
 
 
+def middles(sums: Sums) -> np.ndarray:
+    """Return each stretch's mean time if those run forward, and else its mean row."""
+    seconds = sums["seconds"] / np.maximum(sums["dated"], 1)
+    if sums["dated"].all() and (np.diff(seconds) > 0).all():
+        return (1e6 * seconds).astype(np.int64).astype("M8[us]")
+    return sums["index"] / sums["rows"]
+
+
 def _summed(keys: np.ndarray, sums: Sums) -> tuple[np.ndarray, Sums]:
     distinct, places = np.unique(keys, return_inverse=True)
     return distinct, {key: np.bincount(places, values) for key, values in sums.items()}
