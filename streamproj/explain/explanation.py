@@ -73,7 +73,7 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
     if X is None:
         X = np.random.default_rng(0).permutation(projection.references)
     with one_blas_thread():
-        scaled, read, values, slopes, offsets = _observed(model, target, X)
+        scaled, gaps, values, slopes, offsets = _observed(model, target, X)
         if len(values) < _FEWEST_ROWS:
             raise InputError(
                 f"An explanation needs {_FEWEST_ROWS} rows like those that the model was fitted "
@@ -82,8 +82,9 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
             )
         mean_slopes = unit * slopes.mean(axis=0) / scaling.scale
         # A channel that is stuck or empty in these rows drives nothing there, whatever its slope.
-        moves = np.fmax.reduce(read) > np.fmin.reduce(read)
-        scaled, slopes, offsets = scaled * moves, slopes * moves, offsets * moves
+        low = scaled.min(axis=0, where=~gaps, initial=np.inf)
+        is_stuck = scaled.max(axis=0, where=~gaps, initial=-np.inf) <= low
+        scaled[:, is_stuck] = slopes[:, is_stuck] = offsets[:, is_stuck] = 0
         # Slopes count for as much as neighbouring rows differ, since only such changes happen.
         local = _as_shares(((slopes * offsets) ** 2).mean(axis=0))
         chosen = _worth_a_curve(scaled, values, local)
@@ -98,7 +99,7 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
     shares = _as_shares(np.maximum(shares, 0)) * surrogate.accounts_for
     shares = _as_shares(shares + (1 - surrogate.accounts_for) * local) * (np.ptp(values) > 0)
     ranked, places = np.argsort(-shares, kind="stable"), {c: i for i, c in enumerate(chosen)}
-    names = [labels[column] for column in scaling.live]
+    names, usual_change = [labels[column] for column in scaling.live], offsets.std(axis=0)
 
     def curve(column: int) -> Curve:
         knots, effects = surrogate.curves[places[column]]
@@ -106,7 +107,7 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
         return Curve(names[column], in_units.tolist(), (unit * effects).tolist())
 
     def direction(axis: np.ndarray, share: float) -> Direction:
-        weights, standardised = _unit(axis / scaling.scale), _unit(axis * offsets.std(axis=0))
+        weights, standardised = _unit(axis / scaling.scale), _unit(axis * usual_change)
         by_name = dict.fromkeys(labels, 0.0) | dict(zip(names, weights.tolist(), strict=True))
         largest = np.argsort(-np.abs(standardised), kind="stable")
         return Direction(share, by_name, {names[j]: float(standardised[j]) for j in largest})
@@ -132,14 +133,14 @@ def explain(model: Model, target: int, X: np.ndarray | None = None) -> Explanati
 
 
 def _observed(model: Model, target: int, X: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the familiar rows, filled and as read; the predictions and slopes there; and each
+    """Return the familiar rows and their gaps; the predictions and slopes there; and each
     row's offset from its farthest neighbour. All are scaled, so that squares stay in range."""
     network, references, parts = model.require_network(), model.projection.search.references, []
     design, weights = network.design, network.weights
     for rows in model.projection.prepare_tiles(X):
         found = (
             rows.scaled,
-            np.where(rows.gaps, np.nan, rows.scaled),
+            rows.gaps,
             design.outputs(rows, weights)[:, target],
             design.slopes(rows, weights, target),
             rows.scaled - references[rows.as_new.neighbors[:, -1]],

@@ -1,7 +1,9 @@
 """A readable stand-in for a model: a curve for each column, and a surface for a few pairs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from typing import Self
 
@@ -50,54 +52,97 @@ class Surrogate:
     @classmethod
     def fit(cls, columns: np.ndarray, values: np.ndarray, may_pair: Sequence[int]) -> Self:
         """Rows must come in random order."""
+        # With the held-out rows first, either part is a view and not a copy.
+        order = np.argsort(np.arange(len(values)) % _HELD_OUT_EVERY, kind="stable")
+        columns, values = columns[order], values[order]
         size = values.std() or 1.0
         y = (values - values.mean()) / size
         ramps = [_Ramps.of(column, _CURVE_KNOTS) for column in columns.T]
-        bases: dict[Term, np.ndarray] = {(j,): r.at(columns[:, j]) for j, r in enumerate(ramps)}
-        coarse = {j: _Ramps.of(columns[:, j], _SURFACE_KNOTS).at(columns[:, j]) for j in may_pair}
-        surfaces: dict[Term, np.ndarray] = {
-            (i, j): (coarse[i][:, :, None] * coarse[j][:, None]).reshape(len(y), -1)
-            for i, j in combinations(sorted(may_pair), 2)
-        }
-        is_held = np.arange(len(y)) % _HELD_OUT_EVERY == 0
-        score, weights, rest = _ridge(bases, y, is_held)
-        by_curves = score
-        gains: dict[Term, float] = {}
-        while surfaces and len(gains) < _MOST_PAIRS and score < 1 - _LEAST_GAIN:
-            pair = max(surfaces, key=lambda p: _explained(surfaces[p][~is_held], rest[~is_held]))
-            trial = _ridge(wider := bases | {pair: surfaces.pop(pair)}, y, is_held)
-            # Among few rows, some pair would gain by luck.
-            by_row = (rest**2 - trial[2] ** 2)[is_held]
-            luck = _STANDARD_ERRORS * by_row.std() / np.sqrt(len(by_row))
-            if trial[0] < score + _LEAST_GAIN or by_row.mean() < luck:
-                break
-            bases, gains[pair] = wider, trial[0] - score
-            score, weights, rest = trial
-        shares = {term: float(bases[term] @ weights[term] @ y / len(y)) for term in bases}
-        curves = {j: (r.knots, size * r.at(r.knots) @ weights[j,]) for j, r in enumerate(ramps)}
-        sizes = sum((bases[j,] @ weights[j,]).var() for j in curves)
+        plain = _Fit.of({(j,): r.at(columns[:, j]) for j, r in enumerate(ramps)}, y)
+        fit, gains = _with_pairs(plain, columns, may_pair)
+        effects = {term: basis @ fit.weights[term] for term, basis in fit.bases.items()}
         return cls(
-            max(score, 0), max(by_curves, 0), gains, shares, curves, bool(sizes > _OFFSETTING)
+            max(fit.score, 0),
+            max(plain.score, 0),
+            gains,
+            {term: float(effect @ y / len(y)) for term, effect in effects.items()},
+            {j: (r.knots, size * r.at(r.knots) @ fit.weights[j,]) for j, r in enumerate(ramps)},
+            bool(sum(effects[j,].var() for j in range(len(ramps))) > _OFFSETTING),
         )
 
 
-def _ridge(
-    bases: dict[Term, np.ndarray], y: np.ndarray, is_held: np.ndarray
-) -> tuple[float, dict[Term, np.ndarray], np.ndarray]:
-    """Return the held-out share of the variance, each term's weights, and the residuals.
+class _Fit:
+    """Ridge regression of `y` on the terms' bases, scored on the rows that are held out.
 
-    Correlated columns allow large curves that cancel, so take the strongest ridge that will do.
+    Correlated columns allow large curves that cancel, so it takes the strongest ridge that will do.
     """
-    features = np.hstack([*bases.values(), np.ones((len(y), 1))])
-    sums = NormalEquations.of(features[~is_held], y[~is_held, None])
-    (tried,) = ridge_weights(sums, None, strengths_to_try(sums, None))
-    errors = ((features[is_held] @ tried - y[is_held, None]) ** 2).mean(axis=0)
-    scores = 1 - errors / (y[is_held].var() or 1.0)
-    best = np.flatnonzero(scores >= scores.max() - _NEGLIGIBLE)[-1]
-    parts = np.split(tried[:, best], np.cumsum([basis.shape[1] for basis in bases.values()]))
-    return float(scores[best]), dict(zip(bases, parts, strict=False)), y - features @ tried[:, best]
+
+    def __init__(
+        self, bases: dict[Term, np.ndarray], y: np.ndarray, features: np.ndarray, gram: np.ndarray
+    ) -> None:
+        self.bases, self.y, self._features, self._gram = bases, y, features, gram
+        held, trained = _split(y)
+        products = y[trained] @ features[trained]
+        sums = NormalEquations(gram[None], np.zeros(1, int), products[None])
+        (tried,) = ridge_weights(sums, None, strengths_to_try(sums, None))
+        errors = ((features[held] @ tried - y[held, None]) ** 2).mean(axis=0)
+        scores = 1 - errors / (y[held].var() or 1.0)
+        best = np.flatnonzero(scores >= scores.max() - _NEGLIGIBLE)[-1]
+        parts = np.split(tried[:, best], np.cumsum([basis.shape[1] for basis in bases.values()]))
+        self.score, self.weights = float(scores[best]), dict(zip(bases, parts, strict=False))
+        self.residuals = y - features @ tried[:, best]
+
+    @classmethod
+    def of(cls, bases: dict[Term, np.ndarray], y: np.ndarray) -> Self:
+        features = np.hstack([*bases.values(), np.ones((len(y), 1))])
+        training = features[_split(y)[1]]
+        return cls(bases, y, features, training.T @ training)
+
+    def widened(self, term: Term, basis: np.ndarray) -> Self:
+        """Put a term first. Only its own rows and columns of the Gram matrix are new."""
+        features, trained = np.hstack([basis, self._features]), _split(self.y)[1]
+        border = basis[trained].T @ features[trained]
+        gram = np.block([[border], [border[:, len(border) :].T, self._gram]])
+        return type(self)({term: basis} | self.bases, self.y, features, gram)
 
 
-def _explained(basis: np.ndarray, residuals: np.ndarray) -> float:
-    products = basis.T @ residuals
-    return float(products @ np.linalg.lstsq(basis.T @ basis, products, rcond=1e-6)[0])
+def _with_pairs(
+    fit: _Fit, columns: np.ndarray, may_pair: Sequence[int]
+) -> tuple[_Fit, dict[Term, float]]:
+    """Add the most promising pair for as long as that pays. Return the fit and each one's gain."""
+    held, trained = _split(fit.y)
+    coarse = {j: _Ramps.of(columns[:, j], _SURFACE_KNOTS).at(columns[:, j]) for j in may_pair}
+
+    def surface(pair: Term) -> np.ndarray:
+        first, second = (coarse[j] for j in pair)
+        return (first[:, :, None] * second[:, None]).reshape(len(columns), -1)
+
+    @cache
+    def inverse_gram(pair: Term) -> np.ndarray:
+        basis = surface(pair)[trained]
+        return np.linalg.pinv(basis.T @ basis, rcond=1e-6, hermitian=True)
+
+    def promise(pair: Term) -> float:
+        """The sum of squares that the pair alone would take from the residuals."""
+        first, second = (coarse[j][trained] for j in pair)
+        products = ((first.T * fit.residuals[trained]) @ second).ravel()
+        return float(products @ inverse_gram(pair) @ products)
+
+    pairs: list[Term] = list(combinations(sorted(may_pair), 2))
+    gains: dict[Term, float] = {}
+    while pairs and len(gains) < _MOST_PAIRS and fit.score < 1 - _LEAST_GAIN:
+        pairs.remove(pair := max(pairs, key=promise))
+        trial = fit.widened(pair, surface(pair))
+        # Among few rows, some pair would gain by luck.
+        by_row = (fit.residuals**2 - trial.residuals**2)[held]
+        luck = _STANDARD_ERRORS * by_row.std() / np.sqrt(len(by_row))
+        if trial.score < fit.score + _LEAST_GAIN or by_row.mean() < luck:
+            break
+        gains[pair], fit = trial.score - fit.score, trial
+    return fit, gains
+
+
+def _split(y: np.ndarray) -> tuple[slice, slice]:
+    """Return the held-out rows and the training rows."""
+    n_held = math.ceil(len(y) / _HELD_OUT_EVERY)
+    return slice(n_held), slice(n_held, None)
