@@ -20,9 +20,10 @@ from s3 import SECRET
 from streamproj import InputError, Jobs, ManifoldRegressor, load
 from streamproj.jobs.checkpoints import Checkpoints
 from streamproj.jobs.record import Attempt, Record
-from streamproj.orders import Fit, Update
+from streamproj.orders import Fit, Update, Write
 from streamproj.pipeline.runner import Runner, Threads
 from streamproj.storage.appender import appending
+from streamproj.storage.choice import Choice
 from streamproj.storage.layouts import open_table
 
 N_BLOCKS = 16
@@ -289,6 +290,18 @@ def test_an_update_goes_on_from_a_model_that_has_changed_meanwhile(cli, tmp_path
     cli.text("update", model, store)
     assert not attempt(order, table, tmp_path)["changed"]
     assert load(model).model_.readings.n_rows == 1200
+
+
+def test_a_predict_that_died_with_its_file_in_place_finishes(local, tmp_path):
+    store, out = str(local / "store"), tmp_path / "out.csv"
+    paths = {"model": str(local / "model"), "store": store, "out": str(out)}
+    order, table = Write(command="predict", choice=Choice(stop="50"), **paths), open_table(store)
+    assert attempt(order, table, tmp_path) == attempt(order, table, tmp_path)
+    assert len(out.read_text().splitlines()) == 51
+    out.write_text("another program's")
+    with pytest.raises(InputError, match="already exists"):
+        attempt(order, table, tmp_path)
+    assert out.read_text() == "another program's"
 
 
 def test_a_fit_whose_output_has_appeared_fails_before_its_work(local, tmp_path):

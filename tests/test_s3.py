@@ -230,6 +230,17 @@ def test_staging_with_a_key_goes_on_and_without_one_leaves_nothing(here):
     assert here.names() == {"out"}
 
 
+@pytest.mark.parametrize("size", [1, 6 << 20])  # The second goes up in parts.
+def test_only_the_key_that_put_a_file_may_replace_it(here, size):
+    for _ in range(2):
+        with locations.staged_path(here / "a.csv", overwrite=False, key="job") as path:
+            path.write_bytes(bytes(size))
+    for key in ("other", None):
+        staging = locations.staged_path(here / "a.csv", overwrite=False, key=key)
+        with pytest.raises(InputError, match="already exists"), staging:
+            pass
+
+
 @pytest.mark.filterwarnings("ignore:Object at .streamproj-unfinished")
 @pytest.mark.parametrize("error", [StorageError, KeyboardInterrupt])  # The second gets no repair.
 @pytest.mark.parametrize("has_old", [True, False])

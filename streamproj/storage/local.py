@@ -66,11 +66,35 @@ class LocalPlace:
 
     @contextmanager
     def staged_store(self, check: Callable[[], None], key: str | None) -> Iterator[Store]:
-        with self.staged_path(check, key) as path:
+        with self._staged(check, key) as path:
             yield DurableStore(path)
+        if key is not None:
+            self.discard_staged(key)
 
     @contextmanager
     def staged_path(self, check: Callable[[], None], key: str | None) -> Iterator[Path]:
+        with self._staged(check, key) as path:
+            yield path
+            with path.open("r+b") as file:  # Else a power cut could leave the name, but empty.
+                os.fsync(file.fileno())
+            if key is not None:
+                _receipt(path.parent, path).touch()
+                sync_folder(path.parent)
+
+    def was_put_under(self, key: str) -> bool:
+        return self.is_file() and _receipt(self._area(key), self.path).exists()
+
+    def discard_staged(self, key: str) -> None:
+        if (area := self._area(key)).exists():
+            self._restore(area)
+            shutil.rmtree(area)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path)
+        self._lock_file.unlink(missing_ok=True)
+
+    @contextmanager
+    def _staged(self, check: Callable[[], None], key: str | None) -> Iterator[Path]:
         with (
             self.lock() if self._lock_file.exists() else nullcontext(),
             self.scratch() if key is None else nullcontext(self._area(key)) as area,
@@ -81,23 +105,12 @@ class LocalPlace:
                 yield new
                 check()
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                if self.exists():
+                if self.path.is_dir():  # Only a file can be replaced in one step.
                     self.path.rename(self._old(area))
-                new.rename(self.path)
+                new.replace(self.path)
                 sync_folder(self.path.parent)
             finally:
                 self._restore(area)
-        if key is not None:
-            self.discard_staged(key)
-
-    def discard_staged(self, key: str) -> None:
-        if (area := self._area(key)).exists():
-            self._restore(area)
-            shutil.rmtree(area)
-
-    def remove(self) -> None:
-        shutil.rmtree(self.path)
-        self._lock_file.unlink(missing_ok=True)
 
     @property
     def _lock_file(self) -> Path:
@@ -119,6 +132,12 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
     prefix = staging_name(beside.name)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=_existing_ancestor(beside)) as folder:
         yield Path(folder)
+
+
+def _receipt(area: Path, file: Path) -> Path:
+    """Name a file by what a rename keeps, and a rewrite does not."""
+    status = file.stat()
+    return area / f"put-{status.st_size}-{status.st_mtime_ns}"
 
 
 def _existing_ancestor(path: Path) -> Path:

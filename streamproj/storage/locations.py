@@ -103,7 +103,7 @@ def staged(output: Location, *, overwrite: bool, key: str | None = None) -> Iter
 
 
 def discard_staged(output: Location, key: str) -> None:
-    """Remove what `staged` keeps under this key, if anything."""
+    """Remove what `staged` or `staged_path` keeps under this key, if anything."""
     _place(output).discard_staged(key)
 
 
@@ -111,11 +111,17 @@ def discard_staged(output: Location, key: str) -> None:
 def staged_path(output: Location, *, overwrite: bool, key: str | None = None) -> Iterator[Path]:
     """Yield a free local path of the same name. The file written there becomes `output`.
 
-    With a `key`, `discard_staged` can remove what a killed writer has left beside the output.
+    A file that was put there with the same `key` may be replaced, since a job can die before it
+    says that it is done. What a key leaves beside the output stays until `discard_staged`.
     """
-    check = partial(check_output, output, overwrite=overwrite, is_file=True)
+    place = _place(output)
+
+    def check() -> None:
+        is_own = key is not None and place.was_put_under(key)
+        check_output(output, overwrite=overwrite or is_own, is_file=True)
+
     check()
-    with _naming_busy(output), _place(output).staged_path(check, key) as path:
+    with _naming_busy(output), place.staged_path(check, key) as path:
         yield path
 
 

@@ -64,6 +64,9 @@ class Place(Protocol):
     ) -> AbstractContextManager[Path]:
         """Do the same for a file."""
 
+    def was_put_under(self, key: str) -> bool:
+        """Tell whether the file here came from `staged_path` with this key."""
+
     def discard_staged(self, key: str) -> None: ...
 
     def remove(self) -> None: ...

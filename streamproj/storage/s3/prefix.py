@@ -8,7 +8,7 @@ import asyncio
 import re
 import tempfile
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -26,6 +26,7 @@ from streamproj.storage.s3.lease import Lease, held
 from streamproj.storage.s3.store import BucketStore
 
 _MARKER = ".streamproj-unfinished"
+_KEY_ATTRIBUTE = "streamproj-key"
 _AT_ONCE = 32
 
 
@@ -81,12 +82,7 @@ class S3Place:
         return sync(self._store.ask(partial(root.holds_any, self.prefix))) or self.is_file()
 
     def is_file(self) -> bool:
-        async def is_object() -> bool:
-            with suppress(FileNotFoundError):
-                return bool(await self._client.head_async(self.prefix))
-            return False
-
-        return bool(self.prefix) and sync(self._store.ask(is_object))
+        return self._attributes() is not None
 
     def is_zarr(self) -> bool:
         return any(map(self._has, METADATA_FILES))
@@ -125,7 +121,11 @@ class S3Place:
             # An object appears whole or not at all. S3 takes at most 10,000 parts.
             part_bytes = max(path.stat().st_size // 9_000, 5 << 20)
             upload = partial(self._client.put_async, self.prefix, path, chunk_size=part_bytes)
-            sync(self._store.change(upload))
+            attributes = None if key is None else {_KEY_ATTRIBUTE: key}
+            sync(self._store.change(partial(upload, attributes=attributes)))
+
+    def was_put_under(self, key: str) -> bool:
+        return (self._attributes() or {}).get(_KEY_ATTRIBUTE) == key
 
     def discard_staged(self, key: str) -> None:
         self._area(key)._clear()
@@ -188,6 +188,17 @@ class S3Place:
 
         for first in range(0, len(keys), _AT_ONCE):
             sync(batch(keys[first : first + _AT_ONCE]))
+
+    def _attributes(self) -> Mapping[str, str] | None:
+        """Return those of the object that has this very name, if there is one."""
+
+        async def head() -> Mapping[str, str] | None:
+            with suppress(FileNotFoundError):
+                found = await self._client.get_async(self.prefix, options={"head": True})
+                return {name.lower(): value for name, value in found.attributes.items()}
+            return None
+
+        return sync(self._store.ask(head)) if self.prefix else None
 
     def _is_interrupted(self) -> bool:
         return self._has(_MARKER) and not self.is_zarr()
