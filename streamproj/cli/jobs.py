@@ -12,7 +12,8 @@ from streamproj.errors import InputError
 from streamproj.text import Report, table
 
 if TYPE_CHECKING:
-    from streamproj.jobs.client import Job, Jobs
+    from streamproj.jobs.client import Jobs
+    from streamproj.jobs.job import Job
 
 
 class _ListByDefault(click.Group):

@@ -10,11 +10,10 @@ from hashlib import blake2b
 from itertools import count
 from typing import Any
 
-from streamproj.jobs.record import Record
+from streamproj.jobs.record import CHECKPOINTS, Record
 from streamproj.pipeline.runner import Checkpoint
 from streamproj.version import build
 
-FOLDER = "checkpoints"
 _LEAST_SECONDS = 2
 _WORK_PER_SAVE = 30  # Saving takes at most about a thirtieth of the time.
 _NUMPY = {
@@ -45,7 +44,7 @@ class Checkpoints:
     def checkpoint(self, label: str, basis: object) -> Checkpoint:
         # What another build or another basis led to is not found, nor what followed from it.
         self._history.update(repr(basis).encode())
-        name = f"{FOLDER}/{next(self._steps)}-{label.lower()}-{self._history.hexdigest()}"
+        name = f"{CHECKPOINTS}/{next(self._steps)}-{label.lower()}-{self._history.hexdigest()}"
         return _Stored(self._record, name, self._on_save)
 
 

@@ -5,14 +5,21 @@ from contextlib import ExitStack
 from distributed import Client
 
 from streamproj.errors import InputError
-from streamproj.jobs.record import ENDED, Record
-from streamproj.jobs.supervisor import scheduled_ids
+from streamproj.jobs.record import ENDED, Attempt, Record
+from streamproj.jobs.supervisor import launch, scheduled_ids
 from streamproj.pipeline.connect import check_builds, on_workers
 from streamproj.storage.layouts import open_table
 from streamproj.storage.locations import is_taken, scratch_beside
+from streamproj.version import build
 
 
-def check_cluster(client: Client, record: Record) -> None:
+def checked_launch(client: Client, record: Record, number: int, scheduler: str) -> None:
+    _check_cluster(client, record)
+    record.set_cancelled(False)
+    launch(client, record, Attempt(number, scheduler, build()))
+
+
+def _check_cluster(client: Client, record: Record) -> None:
     check_builds(client)
     order = record.submission().order
     _check_no_rival(client, record, order.output)
@@ -35,7 +42,7 @@ def _check_no_rival(client: Client, record: Record, output: str) -> None:
     for job_id in scheduled_ids(client) - {record.id}:
         other = Record(record.files.location, job_id)
         try:
-            state = other.state(other.attempt(other.n_attempts))
+            state = other.state(other.latest())
             is_rival = state not in ENDED and other.submission().order.output == output
         except InputError:  # It is recorded elsewhere.
             continue

@@ -8,15 +8,15 @@ from typing import Any, Literal, TypeVar
 
 from cattrs.errors import BaseValidationError
 from cattrs.preconf.json import make_converter
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 
 from streamproj.errors import InputError
+from streamproj.jobs.folder import Folder
 from streamproj.orders import Order
-from streamproj.storage.locations import store_at
+from streamproj.storage.locations import discard_staged
 from streamproj.storage.table import Snapshot
 
 FORMAT = 1
+CHECKPOINTS = "checkpoints"
 SILENCE_SECONDS = 30  # A running attempt writes its state every second.
 State = Literal["queued", "running", "interrupted", "done", "failed", "cancelled"]
 ENDED = ("done", "failed", "cancelled")
@@ -53,35 +53,9 @@ class Attempt:
     summary: str | None = None
     log: list[str] = field(default_factory=list)
 
-
-class Folder:
-    """Small files under a path or an S3 prefix."""
-
-    def __init__(self, location: str, prefix: str = "") -> None:
-        self.location, self._prefix, self._store = location, prefix, store_at(location)
-        self._reader = store_at(location, read_only=True)
-
-    def read(self, name: str) -> bytes | None:
-        found = sync(self._reader.get(self._prefix + name, default_buffer_prototype()))
-        return None if found is None else found.to_bytes()
-
-    def write(self, name: str, content: bytes) -> None:
-        buffer = default_buffer_prototype().buffer.from_bytes(content)
-        sync(self._store.set(self._prefix + name, buffer))
-
-    def names(self, inside: str = "") -> list[str]:
-        async def listed() -> list[str]:
-            return [
-                name async for name in self._reader.list_dir((self._prefix + inside).strip("/"))
-            ]
-
-        return sorted(sync(listed()))
-
-    def delete(self, name: str) -> None:
-        sync(self._store.delete(self._prefix + name))
-
-    def clear(self, inside: str = "") -> None:
-        sync(self._store.delete_dir(self._prefix + inside))
+    @property
+    def is_silent(self) -> bool:
+        return time.time() - self.updated > SILENCE_SECONDS
 
 
 class Record:
@@ -100,6 +74,9 @@ class Record:
 
     def attempt(self, number: int) -> Attempt:
         return self._read(f"attempts/{number}.json", Attempt)
+
+    def latest(self) -> Attempt:
+        return self.attempt(self.n_attempts)
 
     @property
     def n_attempts(self) -> int:
@@ -128,8 +105,10 @@ class Record:
             return attempt.state
         if self.is_cancelled:
             return "cancelled"
-        is_silent = attempt.state == "running" and time.time() - attempt.updated > SILENCE_SECONDS
-        return "interrupted" if is_silent else attempt.state
+        return "interrupted" if attempt.state == "running" and attempt.is_silent else attempt.state
+
+    def discard_unfinished_output(self) -> None:
+        discard_staged(self.submission().order.output, self.id)
 
     def _write(self, name: str, value: Any) -> None:
         self.files.write(name, _converter.dumps(value, indent=1).encode())

@@ -20,9 +20,8 @@ from distributed import Client, Reschedule, Worker, fire_and_forget, get_client,
 from distributed.core import Status
 
 from streamproj.errors import InputError
-from streamproj.jobs.record import Attempt, Record
+from streamproj.jobs.record import CHECKPOINTS, Attempt, Record
 from streamproj.pipeline.connect import WORKER_ENVIRONMENT
-from streamproj.storage.locations import discard_staged
 from streamproj.version import build, check_build
 
 NEWS = "\x1e"  # Starts a driver's line that changes the attempt's fields. Others are its log.
@@ -128,8 +127,8 @@ def _finish(record: Record, attempt: Attempt) -> None:
     _log(attempt, attempt.error or f"Attempt {attempt.number} is {attempt.state}.")
     record.save(attempt)
     if attempt.state == "done":
-        record.files.clear("checkpoints")
-        discard_staged(record.submission().order.output, record.id)
+        record.files.clear(CHECKPOINTS)
+        record.discard_unfinished_output()
 
 
 def _start_again(record: Record, attempt: Attempt) -> None:
