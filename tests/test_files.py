@@ -15,9 +15,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from streamproj.errors import InputError
-from streamproj.files.dialect import stream_header
 from streamproj.files.export import is_table_path, write_table
 from streamproj.files.options import Reading
+from streamproj.files.piped import stream_header
 from streamproj.files.reader import read_file
 
 NAN = np.nan

@@ -1,7 +1,7 @@
 """A file's time column: the order of its days and months, and its daylight saving."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamproj.errors import InputError
 from streamproj.files.cells import Kind, kind_of
-from streamproj.files.source import Block
+from streamproj.files.source import Block, Source
 from streamproj.files.times import in_nanoseconds, possible_orders, read_clocks, spelling, to_utc
 
 # As epoch numbers, these would fall in 1970 or after 2500.
@@ -49,15 +49,12 @@ class Clock:
             return [text.replace(",", ".") for text in texts]
         return texts
 
-    def find_order(self, blocks: Iterable[Block]) -> str | None:
+    def find_order(self, source: Source) -> str | None:
         """Read on until only one order of day and month fits the dates."""
-        orders: Sequence[str] = ()
+        match = next(filter(None, map(spelling, self.texts(source.first.head(100)))), None)
+        orders: Sequence[str] = possible_orders(match) if match else ()
         doubt = None
-        for block in blocks:
-            if not orders:
-                match = next(filter(None, map(spelling, self.texts(block.head(100)))), None)
-                if not match or not (orders := possible_orders(match)):
-                    return None
+        for block in source.as_written() if orders else ():
             texts = self.texts(block)
             times = {order: read_clocks(texts, order)[0] for order in orders}
             faults = {order: np.isnat(times[order]).sum() for order in orders}

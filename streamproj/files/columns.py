@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 from streamproj.errors import InputError
 from streamproj.files.cells import Kind, decimal_mark, is_doubtful, kind_of, to_number
 from streamproj.files.clock import COMPACT
-from streamproj.files.dialect import doubt_about, find_column, find_time, given_decimal
+from streamproj.files.dialect import doubt_about, given_decimal
 from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES, shows_opc_da
+from streamproj.files.lookup import find_column, find_time
 from streamproj.files.numbers import is_numeric
 from streamproj.files.options import Reading, folded
 from streamproj.files.source import Block, Source, cells_of
@@ -41,10 +41,7 @@ class Columns:
 
 
 def find_columns(source: Source, reading: Reading) -> Columns:
-    first = next(_blocks(source), None) if source.width else None
-    if first is None:
-        raise InputError("It has no rows of numbers.")
-    names = source.names or [""] * source.width
+    first, names = source.first, source.names or [""] * source.width
     rows = min(max(_SAMPLE_CELLS // source.width, 3), 200)
     filled = (cells.drop_null() if cells.null_count else cells for cells in first.table.columns)
     samples = [list(filter(None, cells_of(cells[:rows]))) for cells in filled]
@@ -70,7 +67,7 @@ def find_columns(source: Source, reading: Reading) -> Columns:
     index += [column for column in free if column and names[column] == "__index_level_0__"]
     free = [column for column in free if column not in index]
 
-    is_number = _survey(source, first, {column: samples[column] for column in free}, reading)
+    is_number = _survey(source, {column: samples[column] for column in free}, reading)
     values = [column for column in free if is_number[column]]
     # Further measurements beside the value make it a wide table that has a column of names.
     extra = [c for c in values if c not in (tag, value, quality) and not _is_detail(names[c])]
@@ -86,14 +83,12 @@ def find_columns(source: Source, reading: Reading) -> Columns:
     empty = [column for column in rest if is_number[column] is None]
     if tag is None:  # With a name, it is a sensor that was off.
         values = sorted([*values, *(column for column in empty if names[column])])
-    is_group_numeric = group is not None and _is_all_numbers(source, first, group)
-    decimal = given_decimal(reading) or _find_decimal(
-        source, first, sorted({*values} - {*empty}), samples
-    )
+    is_group_numeric = group is not None and _is_all_numbers(source, group)
+    decimal = given_decimal(reading) or _find_decimal(source, sorted({*values} - {*empty}), samples)
     is_opc_da = (
         quality is not None
         and is_number[quality] is True
-        and any(shows_opc_da(_distinct(block, quality)) for block in _blocks(source))
+        and any(shows_opc_da(_distinct(block, quality)) for block in source.as_written())
     )
     example = " ".join(cell for column in time for cell in samples[column][:1]) or None
     return Columns(
@@ -110,10 +105,6 @@ def find_columns(source: Source, reading: Reading) -> Columns:
         decimal,
         example,
     )
-
-
-def _blocks(source: Source) -> Iterator[Block]:
-    return source.blocks((), ".")
 
 
 def _distinct(block: Block, column: int) -> list[str]:
@@ -148,7 +139,7 @@ def _is_index(name: str, cells: list[str]) -> bool:
 
 
 def _survey(
-    source: Source, first: Block, samples: dict[int, list[str]], reading: Reading
+    source: Source, samples: dict[int, list[str]], reading: Reading
 ) -> dict[int, bool | None]:
     """Whether each column holds numbers; None if it holds nothing."""
     markers = {"", *(marker.strip().casefold() for marker in reading.missing)}
@@ -170,8 +161,8 @@ def _survey(
             del words[column]
 
     for column, cells in samples.items():
-        weigh(column, ["0"] if is_numeric(first.table[column]) else cells)
-    for block in _blocks(source) if words else ():
+        weigh(column, ["0"] if is_numeric(source.first.table[column]) else cells)
+    for block in source.as_written() if words else ():
         for column in list(words):
             weigh(column, _distinct(block, column)[:1000])
         if not words:
@@ -179,16 +170,16 @@ def _survey(
     return verdicts
 
 
-def _is_all_numbers(source: Source, first: Block, column: int) -> bool:
-    return is_numeric(first.table[column]) or all(
+def _is_all_numbers(source: Source, column: int) -> bool:
+    return is_numeric(source.first.table[column]) or all(
         kind_of(cell) in (Kind.NUMBER, Kind.BLANK)
-        for block in _blocks(source)
+        for block in source.as_written()
         for cell in _distinct(block, column)
     )
 
 
-def _find_decimal(source: Source, first: Block, values: list[int], samples: list[list[str]]) -> str:
-    values = [column for column in values if not is_numeric(first.table[column])]
+def _find_decimal(source: Source, values: list[int], samples: list[list[str]]) -> str:
+    values = [column for column in values if not is_numeric(source.first.table[column])]
     cells = [cell for column in values for cell in samples[column]]
     delimiter = source.facts.get("delimiter")
     if mark := decimal_mark(cells):
@@ -198,7 +189,7 @@ def _find_decimal(source: Source, first: Block, values: list[int], samples: list
     import pyarrow.compute as pc
 
     doubt = None
-    for block in _blocks(source):
+    for block in source.as_written():
         for column in values:
             text = block.text(column)
             cells = pc.unique(text.filter(pc.match_substring_regex(text, "[.,]"))).to_pylist()

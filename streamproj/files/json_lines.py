@@ -1,11 +1,13 @@
 """JSON Lines, with nested fields under dotted names."""
 
 import json
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from streamproj.errors import InputError
 from streamproj.files.layout import check_width
+from streamproj.files.nesting import flattened
 from streamproj.files.source import Block, Source, blocks_of
 from streamproj.files.text import TextFile
 
@@ -21,7 +23,8 @@ def open_json_lines(file: TextFile) -> Source:
                     record = decode(text)
                     if not isinstance(record, dict):
                         raise ValueError("it is another kind of value")
-                    yield line, _flattened(record, "", {})
+                    fields = flattened(record, sys.getrecursionlimit())
+                    yield line, {name: "" if cell is None else str(cell) for name, cell in fields}
                 except (ValueError, RecursionError) as error:
                     reason = getattr(error, "msg", error)
                     raise InputError(f"Line {line} is not one JSON object: {reason}.") from None
@@ -34,14 +37,3 @@ def open_json_lines(file: TextFile) -> Source:
         names.update(record)
         check_width(len(names))
     return Source(list(names), len(names), blocks, {"format": "jsonl", **file.facts})
-
-
-def _flattened(
-    record: dict[str, Any] | list[Any], prefix: str, cells: dict[str, str]
-) -> dict[str, str]:
-    for key, value in record.items() if isinstance(record, dict) else enumerate(record):
-        if isinstance(value, dict | list):
-            _flattened(value, f"{prefix}{key}.", cells)
-        else:
-            cells[f"{prefix}{key}"] = "" if value is None else str(value)
-    return cells

@@ -23,7 +23,8 @@ def open_parquet(path: Path) -> Source:
     def blocks(*_: Any) -> Iterator[Block]:
         start = 0
         with ParquetFile(path, metadata=metadata, buffer_size=2**16, pre_buffer=False) as file:
-            for batch in file.iter_batches(max(BLOCK_CELLS // len(flat), 1)):
+            # With threads, each column of each block is a task, which costs more than it gains.
+            for batch in file.iter_batches(max(BLOCK_CELLS // len(flat), 1), use_threads=False):
                 yield Block.counted(batch if is_plain else _plain_table(batch), start)
                 start += len(batch)
 

@@ -55,7 +55,7 @@ class FileTable:
         ]
         self._order = reading.date_order
         if columns.time and self._order is None:
-            self._order = self._clock().find_order(source.blocks((), "."))
+            self._order = self._clock().find_order(source)
         self._start_counts()
 
         self.names = self._named(columns.values) if source.names else None

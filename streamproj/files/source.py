@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +52,16 @@ class Source:
     facts: dict[str, Any]
     is_typed: bool = False  # Then a row of nulls is a row of missing values, not a spacer.
     roles: dict[str, list[int]] = field(default_factory=dict)  # Targets, time and group, if marked.
+
+    def as_written(self) -> Iterator[Block]:
+        """Read from the start, and parse no numbers."""
+        return self.blocks((), ".")
+
+    @cached_property
+    def first(self) -> Block:
+        if not self.width or (block := next(self.as_written(), None)) is None:
+            raise InputError("It has no rows of numbers.")
+        return block
 
 
 def cells_of(array: pa.Array) -> list[str]:

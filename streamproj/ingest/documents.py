@@ -1,6 +1,5 @@
 """From a message's bytes to its fields."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -8,8 +7,10 @@ from typing import Any
 import jiter
 import msgspec
 
+from streamproj.files.nesting import flattened
+
 MOST_BYTES = 4 << 20
-DEEPEST_NESTING = 16
+_DEEPEST = 16
 Shape = tuple[str, ...] | None  # The names of the fields; None for a bare number.
 Document = tuple[Shape, tuple[Any, ...]]
 _BRACE, _BRACKET = b"{["  # Single bytes are the quickest to search for.
@@ -40,7 +41,7 @@ class JsonParser:
         if not isinstance(value, dict):
             raise ValueError("It is neither a JSON object nor a number.")
         if payload.rfind(_BRACE) > 0 or _BRACKET in payload:
-            return document_of(dict(_flattened(value, "", 1)))
+            return document_of(dict(flattened(value, _DEEPEST)))
         shape, values = document_of(value)
         self._n_repeats, self._shape = (self._n_repeats + 1) * (shape == self._shape), shape
         if self._n_repeats == _REPEATS:
@@ -60,13 +61,3 @@ def _record_decoder(shape: tuple[str, ...]) -> msgspec.json.Decoder:
     fields: list[Any] = [(field, float | int | bool | str | None) for field in names]
     record = msgspec.defstruct("Record", fields, rename=names, forbid_unknown_fields=True, gc=False)
     return msgspec.json.Decoder(record)
-
-
-def _flattened(nested: dict | list, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if depth > DEEPEST_NESTING:
-        raise ValueError(f"It is nested deeper than the limit of {DEEPEST_NESTING} levels.")
-    for key, value in nested.items() if isinstance(nested, dict) else enumerate(nested):
-        if isinstance(value, dict | list):
-            yield from _flattened(value, f"{prefix}{key}.", depth + 1)
-        else:
-            yield f"{prefix}{key}", value

@@ -15,7 +15,7 @@ from streamproj.ingest.file_columns import FileColumns
 from streamproj.ingest.groups import FOREIGN_GROUP, are_foreign, as_stored_groups
 from streamproj.ingest.labels import Labels
 from streamproj.ingest.options import Alignment, Fields
-from streamproj.ingest.overlap import stored_copies
+from streamproj.ingest.overlap import append_once, stored_copies
 from streamproj.ingest.sorting import Sorter
 from streamproj.storage.appender import Appender, appending, creating
 from streamproj.storage.locations import check_output, is_taken, scratch_beside
@@ -140,17 +140,12 @@ class _Importer:
             self.journal["held"] = aligner.readings
 
     def _append(self, rows: dict[str, np.ndarray], before: int) -> None:
-        store, targets = self._store, self.columns.targets
-        if before and TIME in rows and TIME in store.arrays and len(rows[TIME]):
+        store, copies = self._store, np.full(len(rows["X"]), -1)
+        if TIME in rows and TIME in store.arrays:
             copies = stored_copies(store, rows, before, by_time_alone=self._job.append)
-            if "y" in rows:  # An export may bring the labels that the last one lacked.
-                row, target = np.nonzero(~np.isnan(rows["y"]) & (copies >= 0)[:, None])
-                store.require_targets(targets)
-                store.set_labels(copies[row], target, rows["y"][row, target])
-            rows = {key: part[copies < 0] for key, part in rows.items()}
-            self.counts["overlap"] += int((copies >= 0).sum())
-        store.append(rows, {"X": self.columns.names, "y": targets})
-        self.counts["rows"] += len(rows["X"])
+        names = {"X": self.columns.names, "y": self.columns.targets}
+        n_new = append_once(store, rows, copies, names)
+        self.counts.update(rows=n_new, overlap=len(copies) - n_new)
 
     def _tagged_labels(self, sorter: Sorter) -> Iterator[Labels]:
         """Yield the readings of targets in order of time, with those of one row together."""

@@ -1,7 +1,7 @@
 """Recognising rows that a store already has."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,28 @@ from streamproj.storage.table import GROUP, TIME
 from streamproj.storage.time_index import NEVER
 
 _FEWEST_COMPARED = 1 << 16  # A stuck clock must not make each batch read the whole store.
+
+
+def append_once(
+    store: Appender,
+    rows: Mapping[str, np.ndarray],
+    copies: np.ndarray,
+    names: Mapping[str, Sequence[str]],
+    *,
+    may_widen: bool = False,
+) -> int:
+    """Append the rows whose number in `copies` is -1, and count them.
+
+    The others repeat the row of that number, which gets any label that they bring.
+    """
+    is_new = copies < 0
+    new = rows if is_new.all() else {key: part[is_new] for key, part in rows.items()}
+    store.append(new, names, may_widen=may_widen)
+    if "y" in rows and not is_new.all():
+        row, target = np.nonzero(~np.isnan(rows["y"]) & ~is_new[:, None])
+        store.require_targets(names["y"])
+        store.set_labels(copies[row], target, rows["y"][row, target])
+    return int(is_new.sum())
 
 
 def stored_copies(

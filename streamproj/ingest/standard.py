@@ -1,5 +1,6 @@
 """Standard input as a source of messages, and standard output as a sink."""
 
+import io
 import os
 import queue
 import sys
@@ -41,7 +42,7 @@ class Lines:
             if is_over := lines is None:
                 self._reads.put(None)
                 break
-            self._ready += lines if self._head is None else self._past_header(lines)
+            self._ready += self._past_header(lines) if lines and self._head is not None else lines
             size += sum([len(line.payload) for line in lines])
         if is_over and self._head:  # Not a table after all: each line is a faulty message.
             self._ready, self._head = self._head, None
@@ -63,7 +64,7 @@ class Lines:
         head = self._head = self._head + lines
         start = 0
         if not any(line.payload.lstrip().startswith(b"{") for line in head):
-            from streamproj.files.dialect import stream_header
+            from streamproj.files.piped import stream_header
 
             if not (found := stream_header([line.payload for line in head], self._reading)):
                 return []
@@ -77,12 +78,10 @@ class Lines:
         try:
             while data := os.read(0, _READ_BYTES):  # A blocked sys.stdin would hinder the exit.
                 data, is_first = data.removeprefix(b"\xef\xbb\xbf") if is_first else data, False
-                *lines, tail = data.split(b"\n")
-                if lines:
-                    lines[0], rest = rest + lines[0], b""
-                    self._reads.put(_messages(lines))
-                if len(rest) <= MOST_BYTES:  # A longer line is refused, so its end is not needed.
-                    rest += tail
+                lines = io.BytesIO(rest + data).readlines() or [b""]  # Quicker than split.
+                # A line past the limit is refused, so its middle is not needed.
+                rest = b"" if lines[-1].endswith(b"\n") else lines.pop()[: MOST_BYTES + 1]
+                self._reads.put(_messages(lines))
             self._reads.put(_messages([rest]))
             self._reads.put(None)
         except OSError as error:
@@ -101,4 +100,6 @@ class StandardOutput:
 
 def _messages(lines: list[bytes]) -> list[Message]:
     now = time.time_ns()
-    return [Message(line, "", now) for line in lines if line and not line.isspace()]
+    return [
+        Message(line.removesuffix(b"\n"), "", now) for line in lines if line and not line.isspace()
+    ]

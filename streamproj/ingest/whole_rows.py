@@ -7,7 +7,7 @@ import numpy as np
 from streamproj.ingest.decoder import Parcel
 from streamproj.ingest.groups import as_stored_groups
 from streamproj.ingest.numbering import spread
-from streamproj.ingest.overlap import first_copies, stored_copies
+from streamproj.ingest.overlap import append_once, first_copies, stored_copies
 from streamproj.ingest.sensors import Sensors
 from streamproj.storage.appender import Appender
 from streamproj.storage.table import GROUP, TIME
@@ -38,22 +38,19 @@ class WholeRows:
             return
         if self._store.rows and TIME not in self._store.arrays:
             del rows[TIME]
-        self._append(rows)
+        self._append(rows, np.full(len(order), -1))
 
     def add_new(self, rows: dict[str, np.ndarray], *, by_time_alone: bool) -> None:
-        """Leave out copies, but not a label that only a copy brings."""
+        """Leave out the rows that repeat a stored one, or an earlier one among these."""
         store, first = self._store, first_copies(rows)
         numbers = stored_copies(store, rows, store.rows, by_time_alone=by_time_alone)
         is_new = (numbers < 0) & (first == np.arange(len(first)))
         numbers[is_new] = store.rows + np.arange(is_new.sum())
-        self._append(rows if is_new.all() else {key: part[is_new] for key, part in rows.items()})
-        self._counts["duplicates"] += int((~is_new).sum())
-        if "y" in rows and len((found := np.nonzero(~np.isnan(rows["y"]) & ~is_new[:, None]))[0]):
-            store.require_targets(self._sensors.targets)
-            store.set_labels(numbers[first[found[0]]], found[1], rows["y"][found])
+        self._append(rows, np.where(is_new, -1, numbers[first]))
 
-    def _append(self, rows: dict[str, np.ndarray]) -> None:
-        sensors = self._sensors
-        may_widen = not self._store.rows and sensors.are_welcome(rows[TIME].max())
-        self._store.append(rows, {"X": sensors.channels, "y": sensors.targets}, may_widen=may_widen)
-        self._counts["rows"] += len(rows["X"])
+    def _append(self, rows: dict[str, np.ndarray], copies: np.ndarray) -> None:
+        store, sensors = self._store, self._sensors
+        names = {"X": sensors.channels, "y": sensors.targets}
+        may_widen = not store.rows and sensors.are_welcome(rows[TIME].max())
+        n_new = append_once(store, rows, copies, names, may_widen=may_widen)
+        self._counts.update(rows=n_new, duplicates=len(copies) - n_new)
