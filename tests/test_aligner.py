@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from streamproj.ingest import sorting
 from streamproj.ingest.aligner import Aligner, readings_of
-from streamproj.ingest.clock import Clock
+from streamproj.ingest.importing import sorting
 from streamproj.ingest.options import SECOND, Alignment
+from streamproj.ingest.stream.clock import Clock
 
 
 @given(

@@ -27,12 +27,15 @@ from helpers import QUICK_OPTIONS, relative_mse, sensors, wait_for
 from numpy.testing import assert_array_equal
 
 from streamproj.errors import InputError
-from streamproj.ingest import kafka as kafka_module
-from streamproj.ingest import mqtt as mqtt_module
-from streamproj.ingest.address import Address
-from streamproj.ingest.kafka import KafkaSink, KafkaSource
-from streamproj.ingest.mqtt import MqttSink, MqttSource
-from streamproj.ingest.transport import Connection
+from streamproj.ingest.transport.address import Address
+from streamproj.ingest.transport.interface import Connection
+from streamproj.ingest.transport.kafka import source as kafka_module
+from streamproj.ingest.transport.kafka.sink import KafkaSink
+from streamproj.ingest.transport.kafka.source import KafkaSource
+from streamproj.ingest.transport.link import Link
+from streamproj.ingest.transport.mqtt import source as mqtt_module
+from streamproj.ingest.transport.mqtt.sink import MqttSink
+from streamproj.ingest.transport.mqtt.source import MqttSource
 
 PASSWORD = "s3cret-horse"
 START = 1_700_000_000  # Seconds since 1970.
@@ -107,9 +110,8 @@ def connect(keep):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for module in (mqtt_module, kafka_module):
-        monkeypatch.setattr(module, "_PATIENCE", 0.5)
-        monkeypatch.setattr(module, "_SHORT_WAIT", 0.3)
+    monkeypatch.setattr(Link, "patience", 0.5)
+    monkeypatch.setattr(Link, "short_wait", 0.3)
 
 
 def numbers(*bounds):

@@ -8,7 +8,7 @@ from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streamproj import load
-from streamproj.ingest import sorting
+from streamproj.ingest.importing import sorting
 
 NOON = pd.Timestamp("2026-03-01 12:00").timestamp()
 

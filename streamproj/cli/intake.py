@@ -55,7 +55,7 @@ def import_(
     **job: Any,
 ) -> Report:
     """Read tables or historian exports, in order, into the Zarr store STORE."""
-    from streamproj.ingest.importer import Import, import_files
+    from streamproj.ingest.importing.importer import Import, import_files
     from streamproj.ingest.options import Fields
 
     if not job["files"] and not (job["labels"] and job["append"]):
@@ -119,8 +119,8 @@ def ingest(
 ) -> Report:
     """Append messages from SOURCE (-, mqtt://HOST/TOPIC or kafka://HOST/TOPIC) to STORE."""
     from streamproj.ingest.options import Fields
-    from streamproj.ingest.stream import Stream, ingest
-    from streamproj.ingest.transport import Connection
+    from streamproj.ingest.stream.loop import Stream, ingest
+    from streamproj.ingest.transport.interface import Connection
 
     if faulty := [pair for pair in maps if not all(pair.partition("="))]:
         raise InputError(f"--map takes NAME=PATH, such as load=motor.load, not {faulty[0]!r}.")

@@ -27,7 +27,7 @@ def opened(source: str, reading: Reading, output: str | None = None) -> Iterator
         yield open_table(source)
         return
 
-    from streamproj.ingest.importer import Import, import_files
+    from streamproj.ingest.importing.importer import Import, import_files
     from streamproj.ingest.options import Fields
 
     with scratch_beside(output or Path(tempfile.gettempdir(), "streamproj")) as scratch:

@@ -11,12 +11,12 @@ import numpy as np
 from streamproj.errors import InputError
 from streamproj.files.reader import FileTable, read_file
 from streamproj.ingest.aligner import READING, SPARSE, Aligner, are_sparse, readings_in
-from streamproj.ingest.file_columns import FileColumns
 from streamproj.ingest.groups import FOREIGN_GROUP, are_foreign, as_stored_groups
+from streamproj.ingest.importing.columns import FileColumns
+from streamproj.ingest.importing.sorting import Sorter
 from streamproj.ingest.labels import Labels
 from streamproj.ingest.options import Alignment, Fields
 from streamproj.ingest.overlap import append_once, stored_copies
-from streamproj.ingest.sorting import Sorter
 from streamproj.storage.appender import Appender, appending, creating
 from streamproj.storage.locations import check_output, is_taken, scratch_beside
 from streamproj.storage.table import GROUP, TIME

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamproj.errors import InputError
-from streamproj.ingest.transport import Sink
+from streamproj.ingest.transport.interface import Sink
 from streamproj.linalg import one_blas_thread
 from streamproj.model.drift import Drift
 from streamproj.model.file import Pointer, load_model, read_pointer

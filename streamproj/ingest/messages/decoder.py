@@ -1,27 +1,28 @@
 """From a batch of messages to arrays of times, columns and values."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamproj.errors import InputError
 from streamproj.files.historian import is_good, shows_opc_da
 from streamproj.files.times import parse_times
-from streamproj.ingest.clock import LONGEST_LEAP_DAYS, horizon
-from streamproj.ingest.documents import Document, Shape
-from streamproj.ingest.options import Alignment, Fields
-from streamproj.ingest.rejects import Rejects
-from streamproj.ingest.roles import Roles, dated_field, find_roles
-from streamproj.ingest.sensors import Sensors
-from streamproj.ingest.shapes import Alike, by_shape
-from streamproj.ingest.transport import Message
-from streamproj.ingest.values import Values, as_number
+from streamproj.ingest.messages.documents import Parser, Shape
+from streamproj.ingest.messages.message import Message
+from streamproj.ingest.messages.parcel import Parcel
+from streamproj.ingest.messages.rejects import Rejects
+from streamproj.ingest.messages.roles import Roles, dated_field, find_roles
+from streamproj.ingest.messages.sensors import Sensors
+from streamproj.ingest.messages.shapes import Alike, by_shape
+from streamproj.ingest.messages.values import Values, as_number
+from streamproj.ingest.options import SECOND, Alignment, Fields
 from streamproj.storage.time_index import NEVER
 
 _MOST_REPORTED = 100
+_LONGEST_LEAP_DAYS = 30
 _NO_GRID = "Bare numbers need a grid to put them on, such as --every 1s."
 _NO_GROUP = "Single readings cannot take --group. Give each group a store."
 _UNREADABLE = (
@@ -29,34 +30,6 @@ _UNREADABLE = (
     "in the hour that the clocks repeat needs its offset."
 )
 _log = logging.getLogger(__name__)
-
-
-class Parcel(NamedTuple):
-    """Messages of one shape. `columns` has one row for all of them, or one for each."""
-
-    messages: np.ndarray  # Their positions in the batch.
-    time: np.ndarray
-    group: np.ndarray | None
-    columns: np.ndarray
-    values: np.ndarray  # (messages, fields)
-    is_row: bool
-    is_stamped: bool  # The messages had no time, and were given that of their arrival.
-
-    def are_labels(self) -> np.ndarray:
-        """Tell which whole rows hold nothing but targets."""
-        is_target = self.columns[0] < 0
-        if is_target.all() or not is_target.any():
-            return np.full(len(self.time), is_target[0])
-        has_value = ~np.isnan(self.values)
-        return has_value[:, is_target].any(axis=1) & ~(has_value & ~is_target).any(axis=1)
-
-    def only(self, kept: np.ndarray) -> "Parcel":
-        if kept.all():
-            return self
-        group = None if self.group is None else self.group[kept]
-        columns = self.columns if self.is_row else self.columns[kept]
-        parts = self.messages[kept], self.time[kept], group, columns, self.values[kept]
-        return Parcel(*parts, self.is_row, self.is_stamped)
 
 
 class Decoder:
@@ -76,7 +49,7 @@ class Decoder:
         self._batch: Sequence[Message] = ()
         self.latest = NEVER  # Of the times believed so far.
 
-    def decode(self, batch: Sequence[Message], parse: Callable[[bytes], Document]) -> list[Parcel]:
+    def decode(self, batch: Sequence[Message], parse: Parser) -> list[Parcel]:
         self._batch = batch
         shapes = by_shape(batch, parse, self._rejects)
         return [parcel for keys, alike in shapes for parcel in self._parcels(keys, alike)]
@@ -166,8 +139,8 @@ class Decoder:
             return alike.only(is_read), time[is_read]
         usual = int(np.sort(time[is_read])[(is_read.sum() - 1) // 2])
         known = max(usual if self.latest == NEVER else self.latest, self._batch[-1].arrival)
-        is_ahead = time > horizon(time, known)
-        reason = f"Its time leaps more than {LONGEST_LEAP_DAYS} days into the future."
+        is_ahead = time > _horizon(time, known)
+        reason = f"Its time leaps more than {_LONGEST_LEAP_DAYS} days into the future."
         self._reject(messages[is_ahead], "malformed", reason)
         kept = is_read & ~is_ahead
         self.latest, self._needs_time = int(time[kept].max(initial=self.latest)), True
@@ -228,3 +201,10 @@ class Decoder:
     def _reject(self, positions: Any, kind: str, reason: str) -> None:
         for position in positions:
             self._rejects.add(self._batch[position], kind, reason)
+
+
+def _horizon(times: np.ndarray, known: int) -> int:
+    """Return the latest believable time: one that no long leap parts from a `known` one."""
+    ahead = np.append(known, np.sort(times[times > known]))
+    leaps = np.flatnonzero(np.diff(ahead) > _LONGEST_LEAP_DAYS * 86_400 * SECOND)
+    return int(ahead[leaps[0] if len(leaps) else -1])

@@ -1,5 +1,6 @@
 """From a message's bytes to its fields."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -9,10 +10,10 @@ import msgspec
 
 from streamproj.files.nesting import flattened
 
-MOST_BYTES = 4 << 20
 _DEEPEST = 16
 Shape = tuple[str, ...] | None  # The names of the fields; None for a bare number.
 Document = tuple[Shape, tuple[Any, ...]]
+Parser = Callable[[bytes], Document]  # Raises ValueError, with the reason, for a faulty message.
 _BRACE, _BRACKET = b"{["  # Single bytes are the quickest to search for.
 _REPEATS = 32
 

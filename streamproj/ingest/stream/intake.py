@@ -2,22 +2,23 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from streamproj.errors import InputError
 from streamproj.ingest.aligner import SPARSE, are_sparse
-from streamproj.ingest.decoder import Decoder
 from streamproj.ingest.groups import FOREIGN_GROUP, are_foreign
-from streamproj.ingest.open_rows import OpenRows
+from streamproj.ingest.messages.decoder import Decoder
+from streamproj.ingest.messages.documents import Parser
+from streamproj.ingest.messages.message import Message
+from streamproj.ingest.messages.rejects import Rejects
+from streamproj.ingest.messages.sensors import Sensors
 from streamproj.ingest.options import Alignment, Fields
-from streamproj.ingest.rejects import Rejects
-from streamproj.ingest.sensors import Sensors
-from streamproj.ingest.transport import Message
-from streamproj.ingest.waiting_labels import WaitingLabels
-from streamproj.ingest.whole_rows import WholeRows
+from streamproj.ingest.stream.open_rows import OpenRows
+from streamproj.ingest.stream.waiting_labels import WaitingLabels
+from streamproj.ingest.stream.whole_rows import WholeRows
 from streamproj.storage.appender import Appender
 from streamproj.storage.table import TIME
 
@@ -52,9 +53,7 @@ class Intake:
         until = self.sensors.learns_until
         return until is None or self._open.clock.now < until
 
-    def add(
-        self, batch: Sequence[Message], parse: Callable[[bytes], Any], *, in_order: bool
-    ) -> None:
+    def add(self, batch: Sequence[Message], parse: Parser, *, in_order: bool) -> None:
         self.counts["messages"] += len(batch)
         rows, loose = [], []
         for parcel in self._decoder.decode(batch, parse):

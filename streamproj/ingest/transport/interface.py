@@ -4,15 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import msgspec
+from streamproj.ingest.messages.documents import Parser
+from streamproj.ingest.messages.message import Message
 
 MOST_BYTES_PER_BATCH = 16 << 20
-
-
-class Message(msgspec.Struct, frozen=True, gc=False):  # Far quicker to make than a named tuple.
-    payload: bytes
-    topic: str  # Names the sensor of a bare number; empty where the source has no topics.
-    arrival: int  # Nanoseconds since 1970.
 
 
 @dataclass(frozen=True)
@@ -27,6 +22,7 @@ class Connection:
 class Source(Protocol):
     keeps_order: bool  # False if messages sent at about the same moment may change places.
     has_ended: bool
+    parse: Parser  # For the messages taken so far.
     is_connected: bool  # Silence says nothing about the sensors while this is false.
 
     def take(self, most: int, seconds: float) -> list[Message]:

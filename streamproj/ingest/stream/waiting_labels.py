@@ -7,12 +7,12 @@ from collections import Counter
 import numpy as np
 
 from streamproj.errors import InputError
-from streamproj.ingest.decoder import Parcel
 from streamproj.ingest.labels import Labels, tolerance_for
+from streamproj.ingest.messages.message import Message
+from streamproj.ingest.messages.parcel import Parcel
+from streamproj.ingest.messages.rejects import Rejects
+from streamproj.ingest.messages.sensors import Sensors
 from streamproj.ingest.options import MOST_WAITING, SECOND, Alignment
-from streamproj.ingest.rejects import Rejects
-from streamproj.ingest.sensors import Sensors
-from streamproj.ingest.transport import Message
 from streamproj.storage.appender import Appender
 from streamproj.storage.table import GROUP, TIME
 from streamproj.storage.time_index import NEVER

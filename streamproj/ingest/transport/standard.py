@@ -6,11 +6,13 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import filterfalse
 
 from streamproj.files.options import Reading
-from streamproj.ingest.documents import MOST_BYTES, Document, JsonParser, document_of
-from streamproj.ingest.transport import MOST_BYTES_PER_BATCH, Message
+from streamproj.ingest.messages.documents import JsonParser, Parser, document_of
+from streamproj.ingest.messages.message import MOST_BYTES, Message
+from streamproj.ingest.transport.interface import MOST_BYTES_PER_BATCH
 
 _READ_BYTES = 1 << 20
 _QUEUED_READS = 16
@@ -23,7 +25,7 @@ class Lines:
 
     def __init__(self, reading: Reading) -> None:
         self.has_ended = False
-        self.parse: Callable[[bytes], Document] = JsonParser()
+        self.parse: Parser = JsonParser()
         self._reading = reading
         self._head: list[Message] | None = []  # Lines held until it is clear what they are.
         self._ready: list[Message] = []
@@ -42,7 +44,7 @@ class Lines:
             if is_over := lines is None:
                 self._reads.put(None)
                 break
-            self._ready += self._past_header(lines) if lines and self._head is not None else lines
+            self._ready += lines if self._head is None else self._past_header(lines)
             size += sum([len(line.payload) for line in lines])
         if is_over and self._head:  # Not a table after all: each line is a faulty message.
             self._ready, self._head = self._head, None
@@ -81,7 +83,8 @@ class Lines:
                 lines = io.BytesIO(rest + data).readlines() or [b""]  # Quicker than split.
                 # A line past the limit is refused, so its middle is not needed.
                 rest = b"" if lines[-1].endswith(b"\n") else lines.pop()[: MOST_BYTES + 1]
-                self._reads.put(_messages(lines))
+                if lines:
+                    self._reads.put(_messages(lines))
             self._reads.put(_messages([rest]))
             self._reads.put(None)
         except OSError as error:
@@ -99,7 +102,5 @@ class StandardOutput:
 
 
 def _messages(lines: list[bytes]) -> list[Message]:
-    now = time.time_ns()
-    return [
-        Message(line.removesuffix(b"\n"), "", now) for line in lines if line and not line.isspace()
-    ]
+    now, filled = time.time_ns(), filterfalse(bytes.isspace, filter(None, lines))
+    return [Message(line.removesuffix(b"\n"), "", now) for line in filled]

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamproj.ingest.documents import MOST_BYTES
-from streamproj.ingest.transport import Message
+from streamproj.ingest.messages.message import MOST_BYTES, Message
 from streamproj.storage.durable import sync_folder
 
 KINDS = ("malformed", "unknown", "late", "unmatched")

@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from streamproj.ingest.decoder import Parcel
 from streamproj.ingest.groups import as_stored_groups
+from streamproj.ingest.messages.parcel import Parcel
+from streamproj.ingest.messages.sensors import Sensors
 from streamproj.ingest.numbering import spread
 from streamproj.ingest.overlap import append_once, first_copies, stored_copies
-from streamproj.ingest.sensors import Sensors
 from streamproj.storage.appender import Appender
 from streamproj.storage.table import GROUP, TIME
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from streamproj.files.historian import QUALITY_NAMES, TAG_NAMES, VALUE_NAMES
 from streamproj.files.options import Reading, folded
 from streamproj.files.times import TIME_NAMES, spelling
-from streamproj.ingest.shapes import Alike
+from streamproj.ingest.messages.shapes import Alike
 
 _DATE_NAMES = ("date", "datum")
 _CLOCK_NAMES = ("time", *sorted(TIME_NAMES - {*_DATE_NAMES}))

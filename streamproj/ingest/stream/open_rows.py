@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from streamproj.ingest.aligner import Aligner, readings_of
-from streamproj.ingest.clock import Clock
-from streamproj.ingest.decoder import Parcel
+from streamproj.ingest.messages.message import Message
+from streamproj.ingest.messages.parcel import Parcel
+from streamproj.ingest.messages.rejects import Rejects
 from streamproj.ingest.options import MOST_WAITING, SECOND, Alignment
-from streamproj.ingest.rejects import Rejects
-from streamproj.ingest.transport import Message
+from streamproj.ingest.stream.clock import Clock
 from streamproj.sampling.hashing import scramble
 from streamproj.storage.appender import Appender
 from streamproj.storage.time_index import NEVER

@@ -5,9 +5,9 @@ from typing import Any
 
 from streamproj.errors import InputError
 from streamproj.files.options import Reading
-from streamproj.ingest.address import Address
-from streamproj.ingest.standard import Lines, StandardOutput
-from streamproj.ingest.transport import Connection, Sink, Source
+from streamproj.ingest.transport.address import Address
+from streamproj.ingest.transport.interface import Connection, Sink, Source
+from streamproj.ingest.transport.standard import Lines, StandardOutput
 from streamproj.storage.commit import Commit
 
 STANDARD = "-"
@@ -30,7 +30,7 @@ def open_sink(url: str, connection: Connection) -> Sink:
 def _client(address: Address, role: str) -> Any:
     extra = "kafka" if address.scheme == "kafka" else "mqtt"
     try:
-        module = import_module(f"streamproj.ingest.{extra}")
+        module = import_module(f"{__package__}.{extra}.{role.lower()}")
     except ModuleNotFoundError as error:
         raise InputError(
             f"{address.scheme}:// needs the package {error.name}. "

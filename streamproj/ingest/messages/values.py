@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamproj.ingest.shapes import Alike
+from streamproj.ingest.messages.shapes import Alike
 
 _BLANKS = ("", "na", "n/a", "null", "none")
 

@@ -9,7 +9,6 @@ from streamproj.storage.time_index import NEVER
 
 _PUNCTUAL = 5 * SECOND
 _UNCONFIRMED = 3600 * SECOND
-LONGEST_LEAP_DAYS = 30
 
 
 class Clock:
@@ -43,10 +42,3 @@ class Clock:
         present = time.time_ns()
         last = min(self._previous, present) if NEVER < self.now <= present else self._previous
         return max(self.now, last) + _UNCONFIRMED
-
-
-def horizon(times: np.ndarray, known: int) -> int:
-    """Return the latest believable time: one that no long leap parts from a `known` one."""
-    ahead = np.append(known, np.sort(times[times > known]))
-    leaps = np.flatnonzero(np.diff(ahead) > LONGEST_LEAP_DAYS * 86_400 * SECOND)
-    return int(ahead[leaps[0] if len(leaps) else -1])

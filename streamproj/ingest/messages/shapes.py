@@ -1,15 +1,15 @@
 """Sorting messages by the fields that they have, so that each sort is converted at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from streamproj.ingest.documents import MOST_BYTES, Document, Shape
-from streamproj.ingest.rejects import Rejects
-from streamproj.ingest.transport import Message
+from streamproj.ingest.messages.documents import Parser, Shape
+from streamproj.ingest.messages.message import MOST_BYTES, Message
+from streamproj.ingest.messages.rejects import Rejects
 
 _RUN = 500  # Messages whose parsed fields stay in cache.
 
@@ -34,14 +34,14 @@ class Alike:
 
 
 def by_shape(
-    batch: Sequence[Message], parse: Callable[[bytes], Document], rejects: Rejects
+    batch: Sequence[Message], parse: Parser, rejects: Rejects
 ) -> Iterator[tuple[Shape, Alike]]:
     for start in range(0, len(batch), _RUN):
         yield from _sorted(batch, range(len(batch))[start : start + _RUN], parse, rejects).items()
 
 
 def _sorted(
-    batch: Sequence[Message], run: range, parse: Callable[[bytes], Document], rejects: Rejects
+    batch: Sequence[Message], run: range, parse: Parser, rejects: Rejects
 ) -> dict[Shape, Alike]:
     shapes: dict[Shape, Alike] = {}
     previous: Shape = ()

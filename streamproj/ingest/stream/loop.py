@@ -9,17 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamproj.errors import InputError
-from streamproj.ingest.documents import JsonParser
-from streamproj.ingest.endpoints import STANDARD, open_sink, open_source
-from streamproj.ingest.intake import Intake
+from streamproj.ingest.messages.rejects import Rejects
 from streamproj.ingest.options import SECOND, Alignment, Fields
-from streamproj.ingest.rejects import Rejects
-from streamproj.ingest.transport import Connection, Source
+from streamproj.ingest.stream.intake import Intake
+from streamproj.ingest.transport.endpoints import STANDARD, open_sink, open_source
+from streamproj.ingest.transport.interface import Connection, Source
 from streamproj.storage.appender import Appender, appending
 from streamproj.storage.locations import beside, is_taken, remove
 
 if TYPE_CHECKING:
-    from streamproj.ingest.scoring import Scorer
+    from streamproj.ingest.stream.scoring import Scorer
 
 # Each commit writes the open chunk again, so a stream's chunks are small.
 _CHUNK_BYTES = 1 << 20
@@ -54,7 +53,7 @@ def ingest(stream: Stream, should_stop: Callable[[], bool]) -> dict[str, Any]:
     with _opened(stream.store) as store, ExitStack() as stack:
         intake, scorer = Intake(store, stream.fields, stream.alignment, rejects), None
         if stream.model:
-            from streamproj.ingest.scoring import Scorer
+            from streamproj.ingest.stream.scoring import Scorer
 
             sink = stack.enter_context(
                 closing(open_sink(stream.emit or STANDARD, stream.connection))
@@ -62,7 +61,7 @@ def ingest(stream: Stream, should_stop: Callable[[], bool]) -> dict[str, Any]:
             scorer = Scorer(stream.model, store, sink, stream.level)
         run = _Run(stream, store, intake, rejects, scorer)
         if stream.metrics:
-            from streamproj.ingest.metrics import serving
+            from streamproj.ingest.stream.metrics import serving
 
             stack.enter_context(serving(stream.metrics, lambda: run.facts))
         source = open_source(stream.source, stream.connection, store.record, stream.fields.reading)
@@ -86,7 +85,7 @@ class _Run:
 
     def follow(self, source: Source, should_stop: Callable[[], bool]) -> None:
         stream, intake = self._stream, self._intake
-        silence, has_ended, parser = 0, False, JsonParser()
+        silence, has_ended = 0, False
         while not (has_ended or should_stop()):
             asked, was_connected = time.monotonic_ns(), source.is_connected
             batch = source.take(stream.flush_rows, stream.flush_every / SECOND)
@@ -94,7 +93,7 @@ class _Run:
             silence = silence + time.monotonic_ns() - asked if is_silent else 0
             has_ended = source.has_ended or silence > (stream.stop_when_idle or silence)
             if batch:
-                intake.add(batch, getattr(source, "parse", parser), in_order=source.keeps_order)
+                intake.add(batch, source.parse, in_order=source.keeps_order)
             intake.settle(silence, has_ended=has_ended)
             self._rejects.write()
             self._store.commit(

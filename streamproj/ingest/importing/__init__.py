@@ -1,0 +1,1 @@
+"""Files into a store, all of them or nothing."""

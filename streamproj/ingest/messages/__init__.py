@@ -1,0 +1,1 @@
+"""From the bytes of messages to arrays of times, columns and values."""

@@ -1,0 +1,1 @@
+"""From decoded messages to committed rows, labels and predictions."""

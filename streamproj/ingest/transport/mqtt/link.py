@@ -1,0 +1,142 @@
+"""An MQTT client: its credentials, and getting it connected."""
+
+import logging
+import os
+import select
+import ssl
+import time
+from typing import Any
+
+from paho.mqtt.client import Client, ConnectFlags, MQTTv5
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from streamproj.errors import InputError
+from streamproj.ingest.transport.address import Address
+from streamproj.ingest.transport.interface import Connection
+from streamproj.ingest.transport.link import Link
+
+_FIRST_DELAY, LONGEST_DELAY = 0.1, 5.0  # Between attempts to connect.
+KEEPALIVE = 30
+_PASSING_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded")
+_log = logging.getLogger(__name__)
+
+
+class MqttLink(Link):
+    """A client that is connected, or on its way back."""
+
+    def __init__(self, address: Address, connection: Connection, client_id: str) -> None:
+        super().__init__(address)
+        self.is_connected = False
+        self._delay, self._next_attempt = _FIRST_DELAY, 0.0
+        self._client = client = Client(
+            CallbackAPIVersion.VERSION2, client_id, protocol=MQTTv5, manual_ack=True
+        )
+        client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
+        username = address.username or os.environ.get("STREAMPROJ_MQTT_USERNAME")
+        password = address.password or os.environ.get("STREAMPROJ_MQTT_PASSWORD")
+        if username:
+            client.username_pw_set(username, password)
+        elif password:
+            raise InputError("The MQTT password needs a user name. Set STREAMPROJ_MQTT_USERNAME.")
+        if address.scheme == "mqtts":
+            client.tls_set_context(_tls_context(connection))
+        elif connection != Connection():
+            raise InputError(f"TLS files were given, but {address} is not encrypted. Use mqtts://.")
+
+    def _open(self, session: Properties | None = None) -> None:
+        self._client.connect_async(
+            *self._address.hosts[0], KEEPALIVE, clean_start=session is None, properties=session
+        )
+        deadline = time.monotonic() + self.patience
+        while not self._is_ready():
+            left = deadline - time.monotonic()
+            if self._is_refused or left <= 0:
+                self._client.disconnect()
+                raise self._cannot_connect()
+            self._step(left)
+
+    def _is_ready(self) -> bool:
+        return self.is_connected
+
+    def _step(self, seconds: float) -> bool:
+        """Connect if it is time, or wait for a packet. Return whether there was one."""
+        # Client.loop does much the same, but does not say whether anything came.
+        client = self._client
+        if (stream := client.socket()) is None:
+            time.sleep(max(0, min(seconds, self._next_attempt - time.monotonic())))
+            if time.monotonic() >= self._next_attempt:
+                self._attempt()
+            return False
+        has_input = isinstance(stream, ssl.SSLSocket) and stream.pending() > 0
+        if not has_input:
+            writers = [stream] if client.want_write() else []
+            # Wake every second, to keep the connection alive.
+            has_input = bool(select.select([stream], writers, [], min(seconds, 1))[0])
+        if has_input:
+            client.loop_read()
+        client.loop_write()
+        client.loop_misc()
+        return has_input
+
+    def _attempt(self) -> None:
+        try:
+            self._client.reconnect()
+        except OSError as error:
+            is_tls = isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError)
+            self._fail(str(error.strerror or error).rstrip("."), is_refusal=is_tls)
+        self._next_attempt = time.monotonic() + self._delay
+        self._delay = min(2 * self._delay, LONGEST_DELAY)
+
+    def _on_connect(
+        self, client: Client, data: Any, flags: ConnectFlags, reason: ReasonCode, properties: Any
+    ) -> None:
+        if reason.is_failure:
+            cause = f"the broker refused ({reason})"
+            if reason in ("Not authorized", "Bad user name or password"):
+                cause += ". Check STREAMPROJ_MQTT_USERNAME and STREAMPROJ_MQTT_PASSWORD"
+            self._fail(cause, is_refusal=reason not in _PASSING_REFUSALS)
+            return
+        was_connected = self._was_connected
+        self._note_connected()
+        self._start_session(is_forgotten=was_connected and not flags.session_present)
+        self.is_connected, self._delay = True, _FIRST_DELAY
+
+    def _start_session(self, *, is_forgotten: bool) -> None:
+        """Only a reader has a session."""
+
+    def _on_disconnect(
+        self, client: Client, data: Any, flags: Any, reason: ReasonCode, properties: Any
+    ) -> None:
+        if self.is_connected:
+            self._note_lost(f" ({reason})" if flags.is_disconnect_packet_from_server else "")
+        elif not self._failure.startswith("the broker refused"):
+            # TLS 1.3 rejects a client's certificate only after the handshake.
+            is_tls = self._address.scheme == "mqtts"
+            hint = "Check --cert-file and --key-file" if is_tls else "It may expect mqtts://"
+            self._fail(f"the broker hung up. {hint}", is_refusal=is_tls)
+        self.is_connected = False
+
+    def close(self) -> None:
+        self._client.on_disconnect = None
+        self.is_connected = False
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+def _tls_context(connection: Connection) -> ssl.SSLContext:
+    if connection.key_file and not connection.cert_file:
+        raise InputError("--key-file needs --cert-file.")
+    try:
+        context = ssl.create_default_context(cafile=connection.ca_file)
+        if connection.cert_file:
+            # Without a password, OpenSSL would ask for one at the terminal.
+            context.load_cert_chain(connection.cert_file, connection.key_file, password="")
+    except OSError as error:
+        files = ", ".join(filter(None, vars(connection).values()))
+        raise InputError(
+            f"Cannot load the TLS files {files}: {error.strerror}. "
+            "They must be PEM files, and the key unencrypted."
+        ) from error
+    return context

@@ -1,0 +1,62 @@
+"""Predictions to an MQTT 5 broker, at QoS 1."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from paho.mqtt.client import Client
+from paho.mqtt.reasoncodes import ReasonCode
+
+from streamproj.ingest.transport.address import Address
+from streamproj.ingest.transport.interface import Connection
+from streamproj.ingest.transport.link import still_queued
+from streamproj.ingest.transport.mqtt.link import LONGEST_DELAY, MqttLink
+
+_MOST_UNCONFIRMED = 1_000
+
+
+class MqttSink(MqttLink):
+    """Publishes from paho's thread, which also answers pings and reconnects."""
+
+    def __init__(self, address: Address, connection: Connection) -> None:
+        self._topic = address.topic_to_publish()
+        super().__init__(address, connection, client_id="")
+        self._queued: list[bytes] = []  # What paho already has of an unfinished send.
+        self._n_published = self._n_answered = 0
+        self._refusal: ReasonCode | None = None
+        self._progress = threading.Condition()
+        self._client.on_publish = self._on_publish
+        self._client.reconnect_delay_set(1, int(LONGEST_DELAY))
+        self._open()
+        self._client.loop_start()
+
+    def send(self, payloads: Sequence[bytes]) -> bool:
+        self._queued = still_queued(self._queued, payloads)
+        for payload in payloads[len(self._queued) :]:
+            if not self._wait(most_unconfirmed=_MOST_UNCONFIRMED - 1):
+                return False
+            self._client.publish(self._topic, payload, qos=1)
+            self._n_published += 1
+            self._queued.append(payload)
+        if not self._wait(most_unconfirmed=0):
+            return False
+        self._queued = []
+        return True
+
+    def _wait(self, most_unconfirmed: int) -> bool:
+        with self._progress:
+            while self._n_published - self._n_answered > most_unconfirmed:
+                if not self._progress.wait(self.short_wait):
+                    return False
+        if self._refusal is not None:
+            raise self._cannot_publish(self._refusal)
+        return True
+
+    def _on_publish(
+        self, client: Client, data: Any, mid: int, reason: ReasonCode, properties: Any
+    ) -> None:
+        with self._progress:
+            if reason.is_failure:
+                self._refusal = reason
+            self._n_answered += 1
+            self._progress.notify()
