@@ -25,7 +25,7 @@ from streamproj.storage.layouts import open_table
 from streamproj.storage.locations import discard_staged, is_taken, open_node, sole_writer, staged
 from streamproj.storage.place import StorageError
 from streamproj.storage.s3 import bucket, lease
-from streamproj.storage.s3.prefix import S3Place
+from streamproj.storage.s3.prefix import Prefix
 from streamproj.storage.writer import write_store
 
 X, y = sensors(600, n_channels=3)
@@ -245,20 +245,20 @@ def test_only_the_key_that_put_a_file_may_replace_it(here, size):
 @pytest.mark.parametrize("error", [StorageError, KeyboardInterrupt])  # The second gets no repair.
 @pytest.mark.parametrize("has_old", [True, False])
 def test_an_output_cut_short_at_any_step_is_the_old_or_the_new(here, monkeypatch, has_old, error):
-    each, seen = S3Place._each, set()
+    each, seen = Prefix._write, set()
     for last in range(1, 12):
         out, steps = here / str(last), iter(range(1, 99))
         if has_old:
             write(out)
 
-        def failing(place, request, keys, steps=steps, last=last):
+        def failing(place, request, keys, *size, steps=steps, last=last):
             if keys and next(steps) == last:
-                each(place, request, keys[: len(keys) // 2])
+                each(place, request, keys[: len(keys) // 2], *size)
                 raise error
-            each(place, request, keys)
+            each(place, request, keys, *size)
 
         with monkeypatch.context() as patch:
-            patch.setattr(S3Place, "_each", failing)
+            patch.setattr(Prefix, "_write", failing)
             try:
                 write(out, X[:9], overwrite=True)
                 break

@@ -12,7 +12,7 @@ from typing import Self
 from zarr.abc.store import Store
 
 from streamproj.storage.durable import DurableStore, sync_folder
-from streamproj.storage.place import METADATA_FILES, Busy, staging_name
+from streamproj.storage.place import METADATA_FILES, Busy, lock_name, staging_name
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class LocalPlace:
 
     @property
     def _lock_file(self) -> Path:
-        return self.path.with_name(f".{self.path.name}.lock")
+        return self.path.with_name(lock_name(self.path.name))
 
     def _area(self, key: str) -> Path:
         return self.path.with_name(staging_name(self.path.name, key))

@@ -159,7 +159,7 @@ def _place(location: Location) -> Place:
     text = os.fspath(location)
     scheme, is_url, address = text.partition("://")
     if is_url and scheme.lower() == "s3":
-        from streamproj.storage.s3.prefix import S3Place
+        from streamproj.storage.s3.place import S3Place
 
         return S3Place.parse(address)
     if text.lower().startswith("s3:/"):  # It would become a local folder named "s3:".

@@ -74,3 +74,7 @@ class Place(Protocol):
 
 def staging_name(name: str, key: str = "") -> str:
     return f".{name}.partial-{quote(key, safe='')}"
+
+
+def lock_name(name: str) -> str:
+    return f".{name}.lock"
