@@ -18,7 +18,8 @@ from streamproj.text import Report
 @click.argument("folder")
 def certificates(folder: str, days: int) -> Report:
     """Write TLS certificates for one cluster's scheduler, workers and clients to FOLDER."""
-    from streamproj.pipeline.tls import files_of, make_certificates
+    from streamproj.pipeline.certificates import make_certificates
+    from streamproj.pipeline.tls import files_of
 
     def line(role: str, *arguments: str) -> str:
         authority, cert, key = (str(path.absolute()) for path in files_of(folder, role))

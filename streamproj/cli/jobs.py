@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -33,12 +34,12 @@ def jobs_group() -> None:
 
 
 def _on_one(command: Callable[..., Report]) -> Command:
+    @wraps(command)
     def find(jobs: "Jobs", job_id: str, **arguments: Any) -> Report:
         return command(jobs[job_id], **arguments)
 
-    find.__dict__, find.__doc__ = command.__dict__, command.__doc__
     with_id = click.argument("job_id", metavar="ID")(find)
-    return jobs_group.command(command.__name__)(reporting(with_jobs(with_id)))
+    return jobs_group.command()(reporting(with_jobs(with_id)))
 
 
 @jobs_group.command("list")
