@@ -107,6 +107,19 @@ def test_data_is_synced_before_the_record_that_vouches_for_it(tmp_path, monkeypa
     assert all(events[i - 1] == events[i + 1] == "sync" for i in renames)
 
 
+def test_the_writer_sees_labels_that_wait_for_its_commit(tmp_path):
+    with appending(tmp_path / "s", CHUNK_BYTES) as store:
+        add(store, 0, 20)
+        label(store, [1, 3], 5)
+        store.commit()
+        asked = np.array([0, 1, 2, 3, 19, 22])
+        add(store, 20, 5)
+        label(store, [1, 2, 22], 6)
+        label(store, [2], 7)
+        assert_array_equal(store.labels(asked, 0 * asked), [np.nan, 6, 7, 5, np.nan, 6])
+        assert_array_equal(read(tmp_path / "s")["y"][:4], [np.nan, 5, np.nan, 5])
+
+
 def test_a_second_writer_is_refused(tmp_path):
     with (
         appending(tmp_path / "s", CHUNK_BYTES),

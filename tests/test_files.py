@@ -236,6 +236,15 @@ def test_parquet(read, path):
     assert_is_the_sample(read(timezone="Europe/Berlin"))
 
 
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+def test_parquet_times_without_a_zone_are_local(read, path, unit):
+    pq.write_table(pa.table({"at": TIMES.astype(f"M8[{unit}]"), "a": [1, 2]}), path)
+    assert_array_equal(read(timezone="Europe/Berlin").time, TIMES - np.timedelta64(1, "h"))
+    pq.write_table(pa.table({"at": np.array(["2024", "2600"], "M8[ms]"), "a": [1, 2]}), path)
+    with pytest.raises(InputError, match="Row 2 has '2600-01-01"):
+        read()
+
+
 def test_workbook(read, path):
     book = openpyxl.Workbook()
     book.active.append(["About this export"])

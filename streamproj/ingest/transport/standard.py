@@ -1,5 +1,6 @@
 """Standard input as a source of messages, and standard output as a sink."""
 
+import codecs
 import io
 import os
 import queue
@@ -76,11 +77,11 @@ class Lines:
         return head[start:]
 
     def _read(self) -> None:
-        rest, is_first = b"", True
+        rest = b""
         try:
             while data := os.read(0, _READ_BYTES):  # A blocked sys.stdin would hinder the exit.
-                data, is_first = data.removeprefix(b"\xef\xbb\xbf") if is_first else data, False
-                lines = io.BytesIO(rest + data).readlines() or [b""]  # Quicker than split.
+                data = (rest + data).removeprefix(codecs.BOM_UTF8)
+                lines = io.BytesIO(data).readlines() or [b""]  # Quicker than split.
                 # A line past the limit is refused, so its middle is not needed.
                 rest = b"" if lines[-1].endswith(b"\n") else lines.pop()[: MOST_BYTES + 1]
                 if lines:
