@@ -31,14 +31,14 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": _GREY,
-    "axes.formatter.useoffset": False,
-    "axes.formatter.limits": (-4, 7),
+    "axes.formatter.offset_threshold": 5,  # Longer ticks would not fit the margins.
+    "axes.formatter.limits": (-4, 6),
     "date.converter": "concise",
     "legend.frameon": False,
 }
 # Inches. Margins are fixed, since matplotlib's layout would take most of a report's time.
 _WIDTH, _LEFT, _RIGHT, _ABOVE, _BELOW = 10.5, 0.9, 0.25, 0.4, 0.5
-_LONGEST_NAME = 32
+_LONGEST_NAME = 28
 
 
 class Colouring(NamedTuple):
@@ -127,12 +127,12 @@ def timeline(at: np.ndarray, errors: np.ndarray, held_out: float, novel: np.ndar
 
 @_image
 def curves(shown: Sequence[Curve], target: str) -> Figure:
-    figure, axes = _panels(-(-len(shown) // 4), 4, 2.1, between=0.3, below=0.4, sharey=True)
+    figure, axes = _panels(-(-len(shown) // 4), 4, 2.1, between=0.3, below=0.45, sharey=True)
     for ax, curve in zip(axes, shown, strict=False):
         ax.axhline(0, color=_GREY, linewidth=0.5)
         ax.plot(curve.values, curve.effects, ".-", color=_BLUE, markersize=4)
         ax.set_title(_short(curve.channel))
-        ax.xaxis.set_major_locator(MaxNLocator(4))
+        ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
     for ax in axes[len(shown) :]:
         ax.set_visible(False)
     figure.supylabel(f"effect on {_short(target)}", x=0.005, fontsize=9)
@@ -196,4 +196,4 @@ def _limits(values: np.ndarray, tail: float = 0.005) -> tuple[float, float]:
 
 def _short(name: str) -> str:
     name = cell(name)
-    return name if len(name) <= _LONGEST_NAME else f"{name[:15]}…{name[-16:]}"
+    return name if len(name) <= _LONGEST_NAME else f"{name[:13]}…{name[-14:]}"
