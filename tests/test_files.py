@@ -162,6 +162,16 @@ def test_options_settle_doubts(read):
     assert read("run,a\n1,1\nB,2\n", group="run").group.tolist() == ["1", "B"]
 
 
+@pytest.mark.parametrize("mark", ".,")
+def test_columns_beside_a_status_word_keep_their_values(read, mark):
+    text = "a;b;c;d\nBad;1,200;-0.5;\n2.5;7;1e3;\n;3;.25;4\n"
+    found = read(text if mark == "." else text.translate(str.maketrans(".,", ",.")))
+    assert_array_equal(
+        found.values, [[NAN, 1200, -0.5, NAN], [2.5, 7, 1e3, NAN], [NAN, 3, 0.25, 4]]
+    )
+    assert found.facts["status_words"] == {"Bad": 1}
+
+
 def test_floats_are_exact(read):
     values = np.random.default_rng(0).normal(size=(3000, 3)) * [1e-200, 1, 1e200]
     text = "".join(",".join(map(repr, row)) + "\n" for row in values.tolist())

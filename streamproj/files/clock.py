@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamproj.errors import InputError
 from streamproj.files.cells import Kind, kind_of
-from streamproj.files.source import Block, Source
+from streamproj.files.source import Block, Source, numpy_of
 from streamproj.files.times import in_nanoseconds, possible_orders, read_clocks, spelling, to_utc
 
 # As epoch numbers, these would fall in 1970 or after 2500.
@@ -110,7 +110,7 @@ class Clock:
         first, *clocks = (block.table[column] for column in self._columns)
         if clocks or first.null_count or not pa.types.is_timestamp(first.type):
             return read_clocks(self.texts(block), self._order)
-        stamps = np.from_dlpack(first.view(pa.int64()))  # Unlike to_numpy, needs no pandas.
+        stamps = numpy_of(first.view(pa.int64()))
         return in_nanoseconds(stamps, first.type.unit), np.full(len(stamps), not first.type.tz)
 
     def _is_second_pass(self, block: Block, row: int, time: np.datetime64, tag: Any) -> bool:

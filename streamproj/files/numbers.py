@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
 from streamproj.errors import InputError
 from streamproj.files.cells import Kind, kind_of, to_number
-from streamproj.files.source import Block, table_of
+from streamproj.files.source import Block, numpy_of, table_of
 
 _MOST_WORDS = 20
 _PLAIN = r"^[-+]?(\d+([{0}]\d+)?|[{0}]\d+)([eE][-+]?\d+)?$"
@@ -50,30 +51,44 @@ class Numbers:
         return values
 
     def _column(self, block: Block, column: int) -> pa.Array:
-        import pyarrow.compute as pc
-
         array = block.table[column]
-        if array.type == pa.float64():
-            return array
         if is_numeric(array) and not pa.types.is_decimal(array.type):  # Only text rounds exactly.
             return array.cast(pa.float64(), safe=False)
+        with suppress(pa.ArrowInvalid):  # A status word in one column need not slow the others.
+            return self._plain(array.cast(pa.string()))
+        values = self._mixed(block, column)
+        # Unlike pa.array, this imports no pandas.
+        return pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)])
+
+    def _plain(self, text: pa.Array) -> pa.Array:
+        """Raise ArrowInvalid unless each cell is blank, or a number without thousands."""
+        import pyarrow.compute as pc
+
+        if self._decimal == ",":
+            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+        return text.cast(pa.float64())
+
+    def _mixed(self, block: Block, column: int) -> np.ndarray:
+        import pyarrow.compute as pc
+
         text = block.text(column)
         is_plain = pc.match_substring_regex(text, _PLAIN.format(self._decimal))
-        plain = pc.if_else(is_plain, text, None)
-        if self._decimal == ",":
-            plain = pc.replace_substring(plain, ",", ".")
-        counts = pc.value_counts(text.filter(pc.invert(is_plain)))
-        cells, values = counts.field("values"), []
-        for cell, count in zip(cells.to_pylist(), counts.field("counts").to_pylist(), strict=True):
-            if (value := self._unusual(cell, count)) is None:
+        plain, others = pc.indices_nonzero(is_plain), pc.indices_nonzero(pc.invert(is_plain))
+        cells, meanings = text.take(others).dictionary_encode(), []
+        rows, codes = numpy_of(others), numpy_of(cells.indices)
+        counts = np.bincount(codes).tolist()
+        for code, cell in enumerate(cells.dictionary.to_pylist()):
+            if (value := self._unusual(cell, counts[code])) is None:
                 raise InputError(
-                    f"{block.place(pc.index(text, cell).as_py())} has {cell[:60]!r} in column "
+                    f"{block.place(int(rows[codes == code][0]))} has {cell[:60]!r} in column "
                     f"{self._labels[column]}, which is not a number with the decimal mark "
                     f"{self._decimal!r}. Mend it, or pass --decimal, or name it with --missing."
                 )
-            values.append(value)
-        others = pa.array(values, pa.float64()).take(pc.index_in(text, cells))
-        return pc.coalesce(plain.cast(pa.float64()), others)
+            meanings.append(value)
+        values = np.full(len(text), np.nan)
+        values[numpy_of(plain)] = numpy_of(self._plain(text.take(plain)))
+        values[rows] = np.array(meanings)[codes]
+        return values
 
     def _unusual(self, cell: str, count: int) -> float | None:
         if (marker := self._texts.get(cell.casefold())) is not None:

@@ -69,6 +69,11 @@ def cells_of(array: pa.Array) -> list[str]:
     return [cell.strip() if cell else "" for cell in text.to_pylist()]
 
 
+def numpy_of(array: pa.Array) -> np.ndarray:
+    """View numbers without nulls. Arrow's `to_numpy` would import pandas, which is slow."""
+    return np.from_dlpack(array)
+
+
 def table_of(columns: Sequence[pa.Array]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, names=[""] * len(columns))
 

@@ -86,9 +86,8 @@ class FileColumns(Numbering):
 
     def of_tags(self, path: str, tags: Any) -> np.ndarray:
         """Return the number of each reading's tag, in shape (readings, 1)."""
-        import pandas as pd
-
-        tag_of, distinct = pd.factorize(np.asarray(tags, object))
+        distinct = {tag: code for code, tag in enumerate(dict.fromkeys(tags))}
+        tag_of = np.fromiter(map(distinct.get, tags), np.int64, len(tags))
         fields, numbers = self._fields, np.full(len(distinct), self.LEFT_OUT)
         wanted, unwanted = _folded(fields.columns), _folded(fields.exclude)
         self.add_targets(self._unfound)

@@ -11,7 +11,8 @@ from streamproj.ingest.messages.documents import Parser, Shape
 from streamproj.ingest.messages.message import MOST_BYTES, Message
 from streamproj.ingest.messages.rejects import Rejects
 
-_RUN = 500  # Messages whose parsed fields stay in cache.
+_RUN_BYTES = 1 << 19  # Of messages whose parsed fields stay in cache.
+_SHORTEST_RUN = 500  # Messages. Each run costs some work for every field.
 
 
 @dataclass
@@ -36,8 +37,9 @@ class Alike:
 def by_shape(
     batch: Sequence[Message], parse: Parser, rejects: Rejects
 ) -> Iterator[tuple[Shape, Alike]]:
-    for start in range(0, len(batch), _RUN):
-        yield from _sorted(batch, range(len(batch))[start : start + _RUN], parse, rejects).items()
+    run = max(_RUN_BYTES // (1 + len(batch[0].payload)), _SHORTEST_RUN)
+    for start in range(0, len(batch), run):
+        yield from _sorted(batch, range(len(batch))[start : start + run], parse, rejects).items()
 
 
 def _sorted(
