@@ -1,39 +1,56 @@
-"""Projection on one core: streamproj, scikit-learn, and faiss with batched NumPy solves."""
+"""Projection on one core, beside scikit-learn and beside faiss or pynndescent with NumPy solves.
 
+Each FILE is an .npz file with X and X_test, to measure besides the synthetic data.
+"""
+
+from pathlib import Path
+
+import click
 import faiss
 import numpy as np
 from sklearn.manifold import LocallyLinearEmbedding
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
+from benchmarks.data import plant_rows
 from benchmarks.measure import best_times
 from streamproj import ManifoldProjector
 from streamproj.experiments.synthetic import paper_rows
 
-REFERENCES, NEIGHBORS, COMPONENTS = 2048, 12, 5
-ROWS, SLOW_ROWS = 40_000, 4_000
+REFERENCES, MANY_REFERENCES, NEIGHBORS, COMPONENTS = 2048, 64_000, 12, 5
+ROWS, SLOW_ROWS = 20_000, 2_000
 
 
-def data_sets():
+def data_sets(files):
     rng = np.random.default_rng(0)
     paper = paper_rows(2 * ROWS, 0)[0]
-    yield "paper, 60 channels", paper
-    yield "paper with 10% noise", paper + rng.normal(0, 0.1 * paper.std(), paper.shape)
-    yield "independent, 60 channels", rng.normal(size=paper.shape)
-    yield "independent, 8 channels", rng.normal(size=(2 * ROWS, 8))
+    yield "paper, 60 channels", *np.split(paper, 2)
+    yield (
+        "paper with 10% noise",
+        *np.split(paper + rng.normal(0, 0.1 * paper.std(), paper.shape), 2),
+    )
+    yield "plant, 60 channels", *np.split(plant_rows(2 * ROWS, 60, 0)[0], 2)
+    yield "independent, 60 channels", *np.split(rng.normal(size=paper.shape), 2)
+    for path in files:
+        X, rows = (np.load(path)[key].astype(np.float32) for key in ("X", "X_test"))
+        # All contenders get the same rows, so the scaling is done here. Images keep theirs.
+        spread = X.std(axis=0) if X.std(axis=0).all() else X.std()
+        yield path.stem, *((part - X.mean(axis=0)) / spread for part in (X, rows[:ROWS]))
 
 
-def with_faiss(references, embedding):
-    references, embedding = references.astype(np.float32), embedding.astype(np.float32)
-    index = faiss.IndexFlatL2(references.shape[1])
-    index.add(references)
+def with_numpy_solves(search, projector):
+    """Return a function that projects rows, given one that finds their neighbours."""
+    references, embedding = (
+        part.astype(np.float32) for part in (projector.references_, projector.embedding_)
+    )
     diagonal = np.arange(NEIGHBORS)
+    step = max(30_000 // references.shape[1], 32)  # Batches that stay in cache are the fastest.
 
     def project(rows):
-        placed, nearest = [], index.search(rows, NEIGHBORS)[1]
-        for start in range(0, len(rows), 512):  # Batches that stay in cache are the fastest.
-            near = nearest[start : start + 512]
-            offsets = references[near] - rows[start : start + 512, None]
+        placed, nearest = [], search(rows)
+        for start in range(0, len(rows), step):
+            near = nearest[start : start + step]
+            offsets = references[near] - rows[start : start + step, None]
             grams = offsets @ offsets.transpose(0, 2, 1)
             grams[:, diagonal, diagonal] += 1e-3 * np.trace(grams, axis1=1, axis2=2)[:, None]
             weights = np.linalg.solve(grams, np.ones((*near.shape, 1), np.float32))
@@ -45,37 +62,77 @@ def with_faiss(references, embedding):
     return project
 
 
-def compare(name, X):
-    train, rows = np.split(X.astype(np.float32), 2)
-    ours = ManifoldProjector(
-        n_references=REFERENCES, n_neighbors=NEIGHBORS, n_components=COMPONENTS, scale="none"
-    ).fit(train)
+def with_faiss(projector):
+    index = faiss.IndexFlatL2(projector.references_.shape[1])
+    index.add(projector.references_.astype(np.float32))
+    return with_numpy_solves(lambda rows: index.search(rows, NEIGHBORS)[1], projector)
+
+
+def with_pynndescent(projector):
+    from pynndescent import NNDescent
+
+    index = NNDescent(projector.references_.astype(np.float32), random_state=0, n_jobs=1)
+    return with_numpy_solves(lambda rows: index.query(rows, NEIGHBORS)[0], projector)
+
+
+def fitted(train, n_references, **settings):
+    return ManifoldProjector(
+        n_references=n_references,
+        n_neighbors=NEIGHBORS,
+        n_components=COMPONENTS,
+        scale="none",
+        **settings,
+    ).fit(train.astype(np.float32))
+
+
+def race(name, projector, rows, peers):
+    """Time `transform` and its peers: by name, a function and how many rows to give it."""
+    rows = rows.astype(np.float32)
+    # Each batch is one block, which runs on the calling thread.
+    batches = np.array_split(rows, -(-rows.nbytes // (8 << 20)))
+    contenders = {"streamproj": lambda: [projector.transform(batch) for batch in batches]}
+    contenders |= {key: lambda f=f, n=n: f(rows[:n]) for key, (f, n) in peers.items()}
+    counts = {"streamproj": len(rows)} | {key: len(rows[:n]) for key, (_, n) in peers.items()}
+    us = {key: 1e6 * seconds / counts[key] for key, seconds in best_times(contenders).items()}
+    ratios = {f"× {key}": us[key] / us["streamproj"] for key in peers}
+    return {"data": name} | {f"{key}, µs/row": value for key, value in us.items()} | ratios
+
+
+def agreement(projector, peer, rows):
+    return 100 * np.mean(np.abs(projector.transform(rows) - peer(rows)).max(axis=1) < 1e-3)
+
+
+def compare(name, train, rows):
+    ours = fitted(train, REFERENCES)
     theirs = LocallyLinearEmbedding(
         n_neighbors=NEIGHBORS, n_components=COMPONENTS, eigen_solver="arpack", random_state=0
     ).fit(ours.references_)
     theirs.embedding_ = ours.embedding_  # Which makes scikit-learn the float64 oracle as well.
-    peer, few = with_faiss(ours.references_, ours.embedding_), rows[:SLOW_ROWS].astype(np.float64)
-    batches = np.array_split(rows, 4)  # Each is one block, which runs on the calling thread.
-    seconds = best_times(
-        {
-            "ours": lambda: [ours.transform(batch) for batch in batches],
-            "scikit-learn": lambda: theirs.transform(few),
-            "faiss": lambda: peer(rows),
-        }
-    )
-    us = {
-        key: 1e6 * t / (SLOW_ROWS if key == "scikit-learn" else ROWS) for key, t in seconds.items()
-    }
-    agree = np.abs(ours.transform(few) - theirs.transform(few)).max(axis=1) < 1e-3
-    return {
-        "data": name,
-        **{f"{key}, µs/row": value for key, value in us.items()},
-        "× scikit-learn": us["scikit-learn"] / us["ours"],
-        "× faiss": us["faiss"] / us["ours"],
-        "% within 1e-3": 100 * agree.mean(),
-    }
+    peers = {"scikit-learn": (theirs.transform, SLOW_ROWS), "faiss": (with_faiss(ours), ROWS)}
+    few = rows[:SLOW_ROWS].astype(np.float32).astype(np.float64)
+    return race(name, ours, rows, peers) | {"% within 1e-3": agreement(ours, theirs.transform, few)}
+
+
+def compare_with_many(name, X):
+    ours, rows = fitted(X[ROWS:], MANY_REFERENCES, sampler="reservoir"), X[:ROWS]
+    peer = with_pynndescent(ours)
+    result = race(name, ours, rows, {"pynndescent": (peer, ROWS)})
+    return result | {"% where it is within 1e-3": agreement(ours, peer, rows)}
+
+
+@click.command(help=__doc__)
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--many", is_flag=True, help=f"Use {MANY_REFERENCES:,} references instead.")
+def main(files, many):
+    with threadpool_limits(1):
+        if many:
+            n_rows = 2 * MANY_REFERENCES
+            sets = {"paper": paper_rows(n_rows, 0)[0], "plant": plant_rows(n_rows, 60, 0)[0]}
+            results = [compare_with_many(*named) for named in sets.items()]
+        else:
+            results = [compare(*named) for named in data_sets(files)]
+    click.echo(tabulate(results, "keys", "github", floatfmt=".1f"))
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
-        print(tabulate([compare(*pair) for pair in data_sets()], "keys", "github", floatfmt=".1f"))
+    main()

@@ -4,12 +4,17 @@ from helpers import barycentric, nearest, projected, sensors
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import KDTree
 
 from streamproj import ManifoldProjector, load
-from streamproj.experiments.synthetic import paper_rows
+from streamproj.experiments.synthetic import paper_rows, swiss_roll
 from streamproj.manifold.approximate import ApproximateSearch
+from streamproj.manifold.bound import Bound
+from streamproj.manifold.cells import CellScanner
 from streamproj.manifold.exact import ExactSearch
-from streamproj.manifold.neighborhoods import cheaper_backend
+from streamproj.manifold.neighborhoods import cheaper_backend, neighborhoods
+from streamproj.manifold.ranking import unpacked
+from streamproj.manifold.scan import Scanner
 from streamproj.manifold.weights import reconstruction_weights
 
 
@@ -38,6 +43,35 @@ def test_exact_search_matches_float64_oracle(cloud):
     neighbors, distances = ExactSearch(references, 12).query(rows, 12)
     assert_array_equal(neighbors, nearest(rows, references, 12))
     assert_allclose(distances, ((rows[:, None] - references[neighbors]) ** 2).sum(axis=2))
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.parametrize("k", [1, 12, 100])
+def test_search_by_cells_matches_float64_oracle(cloud, k):
+    references, rows = np.split(CLOUDS[cloud](np.random.default_rng(0)), [1000])
+    ranked = CellScanner(references, Bound.cheapest(references, k), k).ranked(rows, k)
+    assert_array_equal(unpacked(ranked, references)[0], nearest(rows, references, k))
+
+
+def test_cells_are_used_only_where_they_spare_work():
+    rng = np.random.default_rng(0)
+    surface, cloud = swiss_roll(rng.uniform(-1, 1, (20_100, 2))), rng.normal(size=(20_000, 40))
+    assert isinstance(ExactSearch(cloud, 12).scanner, Scanner)
+    search = ExactSearch(surface[100:], 12)
+    assert isinstance(search.scanner, CellScanner)
+    expected = KDTree(surface[100:]).query(surface[:100], 12)[1]
+    assert_array_equal(search.query(surface[:100], 12)[0], expected)
+
+
+@pytest.mark.parametrize("offset", [0, 1e-4, 0.3, 50])
+def test_repeated_channels_are_measured_once_and_give_the_same_weights(offset):
+    references, rows = np.split(CLOUDS["low rank"](None), [1000])
+    rows = rows + offset * np.random.default_rng(0).normal(size=rows.shape)
+    found = neighborhoods(ExactSearch(references, 12), rows, 12, leave_out=False)
+    assert found.references.shape == (1000, 16)
+    assert_array_equal(found.neighbors, nearest(rows, references, 12))
+    expected = [barycentric(x, references[n]) for x, n in zip(rows, found.neighbors, strict=True)]
+    assert_allclose(found.weights, expected, atol=1e-9)
 
 
 @given(

@@ -1,10 +1,12 @@
 """Approximate nearest neighbours from a pynndescent graph."""
 
 import threading
+from typing import Self
 
 import numpy as np
 
-from streamproj.manifold.exact import ExactSearch, rerank
+from streamproj.manifold.exact import ExactSearch
+from streamproj.manifold.ranking import number_mask, rank, unpacked
 
 _GRAPH_DEGREE = 30
 # Queries share scratch buffers, and a second compilation would cost minutes.
@@ -21,7 +23,7 @@ class ApproximateSearch:
         self.references = exact.references
         with _LOCK:
             self._index = NNDescent(
-                exact.normalise(self.references),
+                self._normalised(self.references),
                 n_neighbors=min(_GRAPH_DEGREE, len(self.references) - 1),
                 random_state=seed,
                 n_jobs=1,
@@ -31,7 +33,16 @@ class ApproximateSearch:
     def query(self, rows: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the neighbours of finite float64 rows, nearest first, and squared distances."""
         with _LOCK:
-            candidates, _ = self._index.query(self._exact.normalise(rows), k=n_neighbors)
+            candidates, _ = self._index.query(self._normalised(rows), k=n_neighbors)
         unfilled = (candidates < 0).any(axis=1)
         candidates[unfilled] = self._exact.query(rows[unfilled], n_neighbors)[0]
-        return rerank(rows, self.references, candidates)
+        rows, mask = np.ascontiguousarray(rows), number_mask(self.references)
+        ranked = rank(rows, self.references, candidates.astype(np.int64), mask)
+        return unpacked(ranked, self.references)
+
+    def flattened(self, rows: np.ndarray) -> tuple[Self, np.ndarray]:
+        return self, rows
+
+    def _normalised(self, rows: np.ndarray) -> np.ndarray:
+        bound = self._exact.bound
+        return ((rows - bound.centre) / bound.unit).astype(np.float32)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numba
 import numpy as np
 
 from streamproj.linalg import principal_axes
 from streamproj.manifold.exact import ExactSearch
-from streamproj.manifold.neighborhoods import Search, nearest
+from streamproj.manifold.neighborhoods import Search, neighborhoods
 from streamproj.manifold.weights import blend
 
 _MOST_FACTORS = 48
@@ -39,19 +40,19 @@ class Scatter:
         return cls(axes * np.sqrt((along**2).mean(axis=0)), unexplained + (floor or 1.0))
 
     @cached_property
-    def _correction(self) -> np.ndarray:
-        """G in the inverse covariance diag(1 / noise) - G G', by Woodbury's identity."""
+    def _inverse(self) -> tuple[np.ndarray, np.ndarray]:
+        """G in the inverse covariance diag(1 / noise) - G G', and the root of its diagonal."""
         weighted = self.factors / self.noise[:, None]
         core = np.linalg.cholesky(np.eye(weighted.shape[1]) + self.factors.T @ weighted)
-        return np.linalg.solve(core, weighted.T).T
+        correction = np.linalg.solve(core, weighted.T).T
+        diagonal = 1 / self.noise - np.einsum("ij,ij->i", correction, correction)
+        return correction, np.sqrt(np.maximum(diagonal, 1e-12 / self.noise))
 
     def distances(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's Mahalanobis distance, and what mending each channel would remove."""
-        correction = self._correction
-        pull = offsets / self.noise - (offsets @ correction) @ correction.T
-        diagonal = 1 / self.noise - np.einsum("ij,ij->i", correction, correction)
-        squares = np.maximum(np.einsum("ij,ij->i", offsets, pull), 0)
-        return np.sqrt(squares), np.abs(pull) / np.sqrt(np.maximum(diagonal, 1e-12 / self.noise))
+        correction, roots = self._inverse
+        corrected = np.linalg.multi_dot([offsets, correction, correction.T])
+        return _distances(offsets, corrected, 1 / self.noise, 1 / roots), corrected
 
     def fill(
         self, search: Search, rows: np.ndarray, gaps: np.ndarray, n_rounds: int = _ROUNDS
@@ -68,7 +69,7 @@ class Scatter:
         neighbors = np.broadcast_to(np.arange(size), (len(rows), size))
         for done in range(n_rounds + 1):
             if done:
-                neighbors = nearest(search, rows, size, leave_out=True)[0]
+                neighbors = neighborhoods(search, rows, size, leave_out=True).neighbors
             expected = [self._expected(references[neighbors[b]], rows[b], gaps[b]) for b in batches]
             rows = np.where(gaps, np.concatenate(expected), rows)
         return rows
@@ -87,6 +88,22 @@ class Scatter:
         return centres + (latent.transpose(0, 2, 1) @ loadings)[:, 0]
 
 
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def _distances(
+    offsets: np.ndarray, corrected: np.ndarray, precisions: np.ndarray, factors: np.ndarray
+) -> np.ndarray:
+    """Overwrite `corrected` with the channels' parts."""
+    distances = np.empty(len(offsets))
+    for i in range(len(offsets)):
+        square = 0.0
+        for c in range(offsets.shape[1]):
+            pull = offsets[i, c] * precisions[c] - corrected[i, c]
+            square += offsets[i, c] * pull
+            corrected[i, c] = abs(pull) * factors[c]
+        distances[i] = np.sqrt(max(square, 0.0))
+    return distances
+
+
 def offsets_from(references: np.ndarray, rows: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
     """Return each row minus the mean of its neighbours."""
     return rows - blend(neighbors, np.full(neighbors.shape, 1 / neighbors.shape[1]), references)
@@ -97,7 +114,9 @@ def complete(rows: np.ndarray, gaps: np.ndarray, n_references: int) -> np.ndarra
     for last in [False] * _LEARNING_ROUNDS + [True]:
         count, size = len(rows) if last else n_references, min(_PATCH_SIZE, max(len(rows) - 1, 1))
         search = ExactSearch(rows[:n_references], size)
-        neighbors = nearest(search, search.references, min(size, n_references), leave_out=True)[0]
+        neighbors = neighborhoods(
+            search, search.references, min(size, n_references), leave_out=True
+        ).neighbors
         scatter = Scatter.of(offsets_from(search.references, search.references, neighbors))
         filled = scatter.fill(search, rows[:count], gaps[:count], _ROUNDS if last else 1)
         rows = np.vstack([filled, rows[count:]])

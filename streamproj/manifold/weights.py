@@ -3,10 +3,21 @@
 import numba
 import numpy as np
 
+from streamproj.simd.tiles import (
+    aligned,
+)
+from streamproj.simd.vectors import (
+    VECTOR_BYTES,
+    gather,
+    higher,
+    inlined,
+    load,
+    store,
+)
+
 REGULARISATION = 1e-3
-# Rows solved side by side, so that their small factorisations vectorise. A power of two would
-# put the entries of one matrix in the same cache sets.
-_LANES = 72
+_LANES = VECTOR_BYTES // 8  # Rows solved side by side, one in each lane of a vector.
+_CHANNELS_AT_ONCE = 64  # Their offsets stay in the first cache.
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
@@ -14,27 +25,34 @@ def reconstruction_weights(
     rows: np.ndarray, references: np.ndarray, neighbors: np.ndarray
 ) -> np.ndarray:
     """Solve (C + 1e-3 trace(C) I) a = 1 per row, C_ij = <x - x_i, x - x_j>; scale a to sum 1."""
-    n_rows, k = neighbors.shape
-    padded = -(-k // 3) * 3
-    weights = np.empty((n_rows, k))
-    offsets = np.zeros((padded, -(-rows.shape[1] // 4) * 4))
-    grams = np.zeros((padded, padded, _LANES))
-    solved = np.empty((k, _LANES))
+    (n_rows, k), n_channels = neighbors.shape, rows.shape[1]
+    even, weights = k + k % 2, np.empty((n_rows, k))
+    starts = np.empty((k + 1, _LANES), np.int64)
+    readings = aligned((_CHANNELS_AT_ONCE, _LANES), np.float64)
+    offsets = aligned((_CHANNELS_AT_ONCE, even, _LANES), np.float64)
+    grams, solved = aligned((even, even, _LANES), np.float64), aligned((k, _LANES), np.float64)
     for start in range(0, n_rows, _LANES):
         count = min(_LANES, n_rows - start)
-        for lane in range(count):
+        for lane in range(_LANES):
+            i = start + min(lane, count - 1)
+            starts[k, lane] = i * n_channels
             for slot in range(k):
-                j = np.uint64(neighbors[start + lane, slot])
-                for c in range(rows.shape[1]):
-                    offsets[slot, c] = rows[start + lane, c] - references[j, c]
-            _lower_gram(offsets, grams, lane)
+                starts[slot, lane] = neighbors[i, slot] * n_channels
+        grams.fill(0)
+        for first in range(0, n_channels, _CHANNELS_AT_ONCE):
+            depth, own = min(_CHANNELS_AT_ONCE, n_channels - first), load(starts, k * _LANES)
+            for c in range(depth):
+                store(readings, c * _LANES, gather(rows, own, first + c))
+            for slot in range(k):
+                theirs = load(starts, slot * _LANES)
+                for c in range(depth):
+                    offset = load(readings, c * _LANES) - gather(references, theirs, first + c)
+                    store(offsets, (c * even + slot) * _LANES, offset)
+            _add_products(offsets, depth, grams)
         _solve_for_ones(grams, solved)
         for lane in range(count):
-            total = 0.0
             for slot in range(k):
-                total += solved[slot, lane]
-            for slot in range(k):
-                weights[start + lane, slot] = solved[slot, lane] / total
+                weights[start + lane, slot] = solved[slot, lane]
     return weights
 
 
@@ -64,51 +82,52 @@ def blend(neighbors: np.ndarray, weights: np.ndarray, embedding: np.ndarray) -> 
     return placed
 
 
-@numba.njit(fastmath={"reassoc", "contract"})
-def _lower_gram(offsets: np.ndarray, grams: np.ndarray, lane: int) -> None:
-    """Take products three by three, so that each value loaded is used three times."""
-    for block_row in range(len(offsets) // 3):
-        for block_column in range(block_row + 1):
-            i, j = 3 * block_row, 3 * block_column
-            g00 = g01 = g02 = g10 = g11 = g12 = g20 = g21 = g22 = 0.0
-            for c in range(offsets.shape[1]):
-                a0, a1, a2 = offsets[i, c], offsets[i + 1, c], offsets[i + 2, c]
-                b0, b1, b2 = offsets[j, c], offsets[j + 1, c], offsets[j + 2, c]
-                g00, g01, g02 = g00 + a0 * b0, g01 + a0 * b1, g02 + a0 * b2
-                g10, g11, g12 = g10 + a1 * b0, g11 + a1 * b1, g12 + a1 * b2
-                g20, g21, g22 = g20 + a2 * b0, g21 + a2 * b1, g22 + a2 * b2
-            for step, triple in enumerate(((g00, g01, g02), (g10, g11, g12), (g20, g21, g22))):
-                for column in range(3):
-                    grams[i + step, j + column, lane] = triple[column]
+@inlined
+def _add_products(offsets: np.ndarray, depth: int, grams: np.ndarray) -> None:
+    """Add to the lower triangle, two by two, so that each vector loaded is used twice."""
+    line = len(grams) * _LANES
+    for i in range(0, line, 2 * _LANES):
+        for j in range(0, i + 1, 2 * _LANES):
+            top, bottom = i * len(grams) + j, i * len(grams) + j + line
+            g00, g01 = load(grams, top), load(grams, top + _LANES)
+            g10, g11 = load(grams, bottom), load(grams, bottom + _LANES)
+            for c in range(depth):
+                a0, a1 = load(offsets, c * line + i), load(offsets, c * line + i + _LANES)
+                b0, b1 = load(offsets, c * line + j), load(offsets, c * line + j + _LANES)
+                g00, g01, g10, g11 = g00 + a0 * b0, g01 + a0 * b1, g10 + a1 * b0, g11 + a1 * b1
+            store(grams, top, g00)
+            store(grams, top + _LANES, g01)
+            store(grams, bottom, g10)
+            store(grams, bottom + _LANES, g11)
 
 
-@numba.njit(error_model="numpy")
+@inlined
 def _solve_for_ones(grams: np.ndarray, solved: np.ndarray) -> None:
-    """Regularise each lane's matrix and factorise it in place as L D L'."""
-    k = len(solved)
-    ridge = np.zeros(_LANES)
-    factor = np.empty(_LANES)
-    for i in range(k):
-        for lane in range(_LANES):
-            ridge[lane] += REGULARISATION * grams[i, i, lane]
-    for i in range(k):
-        for lane in range(_LANES):
-            grams[i, i, lane] += ridge[lane] if ridge[lane] > 0 else REGULARISATION
-            solved[i, lane] = 1.0
+    """Regularise each lane's matrix, factorise it in place as L D L', and scale the solution."""
+    k, line = len(solved), len(grams) * _LANES
+    solved.fill(1)
+    one, trace = load(solved, 0), load(grams, 0)
+    for i in range(1, k):
+        trace = trace + load(grams, i * (line + _LANES))
+    ridge = higher(trace * REGULARISATION, 1e-290)  # Neighbours that all equal the row.
     for pivot in range(k):
-        for lane in range(_LANES):
-            grams[pivot, pivot, lane] = 1 / grams[pivot, pivot, lane]
+        column, diagonal = pivot * _LANES, pivot * (line + _LANES)
+        inverse = one / (load(grams, diagonal) + ridge)
+        store(grams, diagonal, inverse)
         for i in range(pivot + 1, k):
-            for lane in range(_LANES):
-                factor[lane] = grams[i, pivot, lane] * grams[pivot, pivot, lane]
-                solved[i, lane] -= factor[lane] * solved[pivot, lane]
+            factor = load(grams, i * line + column) * inverse
+            store(solved, i * _LANES, load(solved, i * _LANES) - factor * load(solved, column))
             for j in range(pivot + 1, i + 1):
-                for lane in range(_LANES):
-                    grams[i, j, lane] -= factor[lane] * grams[j, pivot, lane]
-    for done in range(k):
-        pivot = k - 1 - done
-        for i in range(pivot + 1, k):
-            for lane in range(_LANES):
-                solved[pivot, lane] -= grams[i, pivot, lane] * solved[i, lane]
-        for lane in range(_LANES):
-            solved[pivot, lane] *= grams[pivot, pivot, lane]
+                at = i * line + j * _LANES
+                store(grams, at, load(grams, at) - factor * load(grams, j * line + column))
+    total = one - one
+    for pivot in range(k - 1, -1, -1):
+        weight = load(solved, pivot * _LANES)
+        for i in range(k - 1, pivot, -1):
+            weight = weight - load(grams, i * line + pivot * _LANES) * load(solved, i * _LANES)
+        weight = weight * load(grams, pivot * (line + _LANES))
+        store(solved, pivot * _LANES, weight)
+        total = total + weight
+    share = one / total
+    for i in range(k):
+        store(solved, i * _LANES, load(solved, i * _LANES) * share)

@@ -18,7 +18,7 @@ class Inputs:
         parts = [self.channels.apply(rows.scaled)] if self.channels else []
         if self.coordinate_weight:
             parts.insert(0, self.coordinate_weight * rows.as_new.place(rows.projection.embedding))
-        return np.hstack(parts)
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
 
     def slopes(self, rows: Prepared, by_input: np.ndarray) -> np.ndarray:
         """Turn slopes in u into slopes in the scaled channels, for unchanged neighbours."""
@@ -27,7 +27,7 @@ class Inputs:
         if self.channels:
             slopes += self.channels.slopes(rows.scaled, by_input[:, n_coordinates:])
         if n_coordinates:
-            neighbors, weights, _ = rows.as_new
+            neighbors, weights = rows.as_new.neighbors, rows.as_new.weights
             values = np.einsum(
                 "ijk,ik->ij", projection.embedding[neighbors], by_input[:, :n_coordinates]
             )

@@ -82,9 +82,8 @@ class Prepared:
         projection = self.projection
         offsets = offsets_from(projection.search.references, self.scaled, self.as_new.neighbors)
         whole, by_channel = projection.scatter.distances(offsets)
-        by_channel = projection.scaling.spread_out(
-            by_channel * ~self.gaps, projection.references.shape[1]
-        )
+        by_channel[self.gaps] = 0
+        by_channel = projection.scaling.spread_out(by_channel, projection.references.shape[1])
         return whole / projection.usual_distance, by_channel / projection.usual_distance
 
     def _neighborhoods(self, *, leave_out: bool) -> Neighborhoods:

@@ -33,10 +33,9 @@ class Bank:
         return len(self.units) + len(self.units.mixing) + 1
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
-        features, n_units = np.empty((len(inputs), self.width)), len(self.units)
-        features[:, n_units:-1], features[:, -1] = inputs[:, self._unused(inputs) :], 1
-        for tile in tiles(len(inputs), 4 * n_units) if n_units else ():
-            features[tile, :n_units] = self.units.activations(inputs[tile])
+        n_units, used = len(self.units), inputs[:, self._unused(inputs) :]
+        features = self.units.activations(used, self.width - n_units)
+        features[:, n_units:-1], features[:, -1] = used, 1
         return features
 
     def _unused(self, inputs: np.ndarray) -> int:
@@ -77,7 +76,7 @@ class Bank:
         """
         if self.kind != "kernel":
             return None
-        values, vectors = np.linalg.eigh(self.units.overlaps())
+        values, vectors = np.linalg.eigh(self.units.at(self.units.centres.T))
         kept, n_inputs = values > 1e-8 * values[-1], len(self.units.mixing)
         slopes = np.eye(n_inputs) * _KERNEL_SLOPE_PRIOR / np.sqrt(n_inputs)
         return scipy.linalg.block_diag(vectors[:, kept] / np.sqrt(values[kept]), slopes)

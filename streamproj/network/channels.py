@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numba
 import numpy as np
 import scipy.linalg
 
@@ -94,8 +95,15 @@ def _dependence(channels: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return statistic.max(axis=0)
 
 
+@numba.njit(nogil=True, cache=True)
 def _tame(scaled: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    inside = np.clip(scaled, low, high)
-    if (far := inside != scaled).any():
-        inside[far] += np.arcsinh(scaled[far] - inside[far])
-    return inside
+    tamed = np.empty(scaled.shape)
+    for i in range(len(scaled)):
+        n_far = 0
+        for c in range(len(low)):
+            tamed[i, c] = inside = min(max(scaled[i, c], low[c]), high[c])
+            n_far += inside != scaled[i, c]
+        for c in range(len(low) if n_far else 0):
+            if tamed[i, c] != scaled[i, c]:
+                tamed[i, c] += np.arcsinh(scaled[i, c] - tamed[i, c])
+    return tamed

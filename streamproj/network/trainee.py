@@ -3,7 +3,24 @@
 import numba
 import numpy as np
 
-from streamproj.network.units import Units, exponentiate, powers, through_powers
+from streamproj.network.units import Units, activated, powers, through_powers
+from streamproj.simd.tiles import (
+    TILE_ROWS,
+    add_products,
+    aligned,
+    load_tile,
+    panels,
+    store_tile,
+)
+from streamproj.simd.vectors import (
+    inlined,
+    lanes_of,
+    load,
+    store,
+    total,
+)
+
+_ROWS_AT_ONCE = 8 * TILE_ROWS
 
 
 class Trainee:
@@ -36,52 +53,112 @@ class Trainee:
 
     def errors(self, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return outputs minus targets, and zero for a missing label."""
-        return self._errors(self.units().activations(inputs), inputs, targets)
+        outputs = self.units().activations(inputs) @ self.parts["unit_weights"]
+        return np.where(np.isnan(targets), 0, outputs + self._linear_errors(inputs, targets))
 
     def differentiate(self, inputs: np.ndarray, targets: np.ndarray) -> None:
         """Fill `gradient` with that of half the sum of squared errors."""
-        units, slopes = self.units(), self._slopes
-        mixed = inputs @ units.mixing
-        terms = powers(mixed)
-        activations = exponentiate(terms @ units.coefficients)
-        errors = self._errors(activations, inputs, targets)
-        slopes["unit_weights"][:] = activations.T @ errors
+        units, parts, slopes = self.units(), self.parts, self._slopes
+        mixed, errors = inputs @ units.mixing, self._linear_errors(inputs, targets)
+        by_weight, by_term, by_coefficient = _through_units(
+            mixed, units.coefficients, parts["unit_weights"], errors
+        )
+        slopes["unit_weights"][:] = by_weight[:, : len(units)].T
         slopes["input_weights"][:] = inputs.T @ errors
         slopes["intercept"][:] = errors.sum(axis=0)
-
-        _to_exponent_slopes(activations, errors, np.ascontiguousarray(self.parts["unit_weights"].T))
-        by_term = activations @ units.coefficients.T
         slopes["mixing"][:] = inputs.T @ through_powers(mixed, by_term)
         _to_unit_slopes(
-            terms.T @ activations,
+            by_coefficient,
             units.centres,
             units.precisions,
             slopes["centres"],
             slopes["log_precisions"],
         )
 
-    def _errors(
-        self, activations: np.ndarray, inputs: np.ndarray, targets: np.ndarray
-    ) -> np.ndarray:
-        parts = self.parts
-        outputs = activations @ parts["unit_weights"] + inputs @ parts["input_weights"]
-        errors = outputs + parts["intercept"] - targets
-        errors[np.isnan(targets)] = 0
-        return errors
+    def _linear_errors(self, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return inputs @ self.parts["input_weights"] + self.parts["intercept"] - targets
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract"})
-def _to_exponent_slopes(activations: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> None:
-    """Overwrite the activations with the loss's slopes in their exponents."""
-    pull = np.empty(activations.shape[1], activations.dtype)
-    for i in range(len(activations)):
-        pull[:] = 0
-        for target in range(len(weights)):
-            error = errors[i, target]
-            for j in range(len(pull)):
-                pull[j] += error * weights[target, j]
-        for j in range(len(pull)):
-            activations[i, j] *= pull[j]
+@numba.njit(nogil=True, cache=True)
+def _through_units(
+    mixed: np.ndarray, coefficients: np.ndarray, weights: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Add the units' outputs to `errors`; return slopes in weights, `powers` and coefficients.
+
+    A few rows go forward and back at a time, so that their activations stay in cache. The
+    results are padded to whole tiles and vectors.
+    """
+    terms, table, weight_table = powers(mixed), panels(coefficients), panels(weights.T)
+    transposed, width, dtype = panels(coefficients[:-1].T), lanes_of(table), table.dtype
+    n_units, n_terms = len(table) * width, terms.shape[1]
+    by_weight = aligned((weights.shape[1], n_units), dtype)
+    by_term = aligned((len(terms), len(transposed) * width), dtype)
+    by_coefficient = aligned((n_terms, n_units), dtype)
+    # The activations, and then the slopes in their exponents.
+    held = aligned((len(table), _ROWS_AT_ONCE, width), dtype)
+    for first in range(0, len(mixed), _ROWS_AT_ONCE):
+        count = min(_ROWS_AT_ONCE, len(mixed) - first)
+        for panel in range(len(table)):
+            for row in range(0, count, TILE_ROWS):
+                tile = activated(terms, first + row, table, panel)
+                store_tile(held, (panel * _ROWS_AT_ONCE + row) * width, width, tile)
+        _add_outputs(held, weight_table, errors[first : first + count])
+        _to_exponent_slopes(held, weight_table, errors[first : first + count], by_weight)
+        for row in range(0, count, TILE_ROWS):
+            for strip in range(len(transposed)):
+                at = (first + row) * by_term.shape[1] + strip * width
+                tile = load_tile(by_term, at, by_term.shape[1])
+                for panel in range(len(table)):
+                    start, unit = (panel * _ROWS_AT_ONCE + row) * width, panel * width
+                    line, depth = (strip * len(weights) + unit) * width, len(weights) - unit
+                    tile = add_products(
+                        tile, held, start, (width, 1), transposed, line, min(depth, width)
+                    )
+                store_tile(by_term, at, by_term.shape[1], tile)
+        for panel in range(len(table)):
+            for term in range(0, n_terms, TILE_ROWS):
+                at, line = term * n_units + panel * width, panel * _ROWS_AT_ONCE * width
+                tile = load_tile(by_coefficient, at, n_units)
+                tile = add_products(
+                    tile, terms, first * n_terms + term, (1, n_terms), held, line, count
+                )
+                store_tile(by_coefficient, at, n_units, tile)
+    return by_weight, by_term, by_coefficient
+
+
+@inlined
+def _add_outputs(activations: np.ndarray, weights: np.ndarray, errors: np.ndarray) -> None:
+    """A missing label ends with no error."""
+    width, n_targets = lanes_of(activations), errors.shape[1]
+    for row in range(len(errors)):
+        for target in range(n_targets):
+            sums = load(activations, row * width) * load(weights, target * width)
+            for panel in range(1, len(activations)):
+                own = load(activations, (panel * _ROWS_AT_ONCE + row) * width)
+                sums = sums + own * load(weights, (panel * n_targets + target) * width)
+            error = errors[row, target]
+            errors[row, target] = 0 if np.isnan(error) else error + total(sums)
+
+
+@inlined
+def _to_exponent_slopes(
+    activations: np.ndarray, weights: np.ndarray, errors: np.ndarray, by_weight: np.ndarray
+) -> None:
+    """Add to the weights' slopes, and overwrite the activations with those of their exponents."""
+    width, n_targets = lanes_of(activations), errors.shape[1]
+    for panel in range(len(activations)):
+        first = panel * _ROWS_AT_ONCE * width
+        for target in range(n_targets):
+            sums = load(by_weight, target * by_weight.shape[1] + panel * width)
+            for row in range(len(errors)):
+                sums = sums + load(activations, first + row * width) * errors[row, target]
+            store(by_weight, target * by_weight.shape[1] + panel * width, sums)
+        for row in range(len(errors)):
+            pull = load(weights, panel * n_targets * width) * errors[row, 0]
+            for target in range(1, n_targets):
+                own = load(weights, (panel * n_targets + target) * width)
+                pull = pull + own * errors[row, target]
+            store(activations, first + row * width, load(activations, first + row * width) * pull)
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"contract"})

@@ -8,6 +8,22 @@ from typing import Self
 import numba
 import numpy as np
 
+from streamproj.simd.tiles import (
+    TILE_ROWS,
+    Tile,
+    affine,
+    panels,
+    rounded_up,
+    store_tile,
+)
+from streamproj.simd.vectors import (
+    Vector,
+    higher,
+    inlined,
+    lanes_of,
+    lower,
+)
+
 _LOWEST_EXPONENT = -30.0  # Lower ones would end as denormal numbers, which are slow.
 _SERIES = np.array([1 / (factorial(power) * 64.0**power) for power in range(8)])
 
@@ -33,16 +49,20 @@ class Units:
     @cached_property
     def coefficients(self) -> np.ndarray:
         """The matrix that turns `powers(z)` into every unit's exponent."""
-        pull = self.precisions * self.centres
-        return np.vstack([-self.precisions, 2 * pull, -(pull * self.centres).sum(axis=0)])
+        return coefficients(self.centres, self.precisions)
 
-    def activations(self, inputs: np.ndarray) -> np.ndarray:
-        """Return an array of shape (rows, units)."""
-        return exponentiate(powers(inputs @ self.mixing) @ self.coefficients)
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return panels(self.coefficients)
 
-    def overlaps(self) -> np.ndarray:
-        """Return each unit's activation at each centre."""
-        return exponentiate(powers(self.centres.T) @ self.coefficients)
+    def activations(self, inputs: np.ndarray, n_spare: int = 0) -> np.ndarray:
+        """Return an array of shape (rows, units + n_spare), with the spare columns unset."""
+        return self.at(inputs @ self.mixing, n_spare)
+
+    def at(self, mixed: np.ndarray, n_spare: int = 0) -> np.ndarray:
+        """Return the activations at rows that are mixed already."""
+        width = len(self) + n_spare
+        return _activations(np.ascontiguousarray(mixed), self._table, width)[: len(mixed), :width]
 
     def slopes(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the gradient of the weighted sum of the activations."""
@@ -56,34 +76,73 @@ def usual_variance(rows: np.ndarray) -> float:
     return float(max(np.median(squares), 0.1 * rows.var(axis=0).sum())) or 1.0
 
 
+@numba.njit(nogil=True, cache=True)
 def through_powers(mixed: np.ndarray, by_term: np.ndarray) -> np.ndarray:
     """Turn slopes in `powers(mixed)` into slopes in `mixed`."""
-    n_axes = mixed.shape[1]
-    return 2 * mixed * by_term[:, :n_axes] + by_term[:, n_axes:-1]
+    slopes, n_axes = np.empty_like(mixed), mixed.shape[1]
+    for i in range(len(mixed)):
+        for c in range(n_axes):
+            slopes[i, c] = (mixed[i, c] + mixed[i, c]) * by_term[i, c] + by_term[i, n_axes + c]
+    return slopes
 
 
+@numba.njit(nogil=True, cache=True)
+def coefficients(centres: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    n_axes, n_units = centres.shape
+    matrix = np.zeros((2 * n_axes + 1, n_units), centres.dtype)
+    for c in range(n_axes):
+        for j in range(n_units):
+            pull = precisions[c, j] * centres[c, j]
+            matrix[c, j], matrix[n_axes + c, j] = -precisions[c, j], pull + pull
+        for j in range(n_units):
+            matrix[2 * n_axes, j] -= precisions[c, j] * centres[c, j] * centres[c, j]
+    return matrix
+
+
+@inlined
 def powers(mixed: np.ndarray) -> np.ndarray:
-    """Return [z², z, 1]."""
-    return np.hstack([mixed * mixed, mixed, np.ones((len(mixed), 1), mixed.dtype)])
+    """Return [z², z, 1], with zeros up to whole tiles in both directions."""
+    n_rows, n_axes = mixed.shape
+    shape = (rounded_up(n_rows, TILE_ROWS), rounded_up(2 * n_axes + 1, TILE_ROWS))
+    terms = np.zeros(shape, mixed.dtype)
+    for i in range(n_rows):
+        for c in range(n_axes):
+            terms[i, c], terms[i, n_axes + c] = mixed[i, c] * mixed[i, c], mixed[i, c]
+        terms[i, 2 * n_axes] = 1
+    return terms
 
 
-def exponentiate(exponents: np.ndarray) -> np.ndarray:
-    """Replace contiguous exponents, clipped to [-30, 0], by their exponentials."""
-    _exponentiate(exponents.reshape(-1), _SERIES.astype(exponents.dtype))
-    return exponents
+@inlined
+def activated(terms: np.ndarray, first_row: int, table: np.ndarray, panel: int) -> Tile:
+    """Return one panel of units' activations for six rows of `powers`."""
+    a, b, c, d, e, f = affine(terms, first_row, table, panel)
+    return _exponentials(a, b, c) + _exponentials(d, e, f)
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract", "nnan", "nsz"})
-def _exponentiate(values: np.ndarray, series: np.ndarray) -> None:
-    """exp(x) = exp(x / 64)^64, by a series. This vectorises, and beats NumPy without AVX-512."""
-    floor, ceiling = values.dtype.type(_LOWEST_EXPONENT), values.dtype.type(0)
-    c0, c1, c2, c3, c4, c5, c6, c7 = series
-    for i in range(len(values)):
-        x = min(max(values[i], floor), ceiling)
-        square = x * x
-        result = (
-            c0 + c1 * x + square * (c2 + c3 * x + square * (c4 + c5 * x + square * (c6 + c7 * x)))
-        )
-        for _ in range(6):
-            result *= result
-        values[i] = result
+@numba.njit(nogil=True, cache=True)
+def _activations(mixed: np.ndarray, table: np.ndarray, width: int) -> np.ndarray:
+    """Return at least `width` columns, and rows up to a whole tile."""
+    terms, n_lanes = powers(mixed), lanes_of(table)
+    out = np.empty((len(terms), rounded_up(width, n_lanes)), table.dtype)
+    for row in range(0, len(terms), TILE_ROWS):
+        for panel in range(len(table)):
+            start = row * out.shape[1] + panel * n_lanes
+            store_tile(out, start, out.shape[1], activated(terms, row, table, panel))
+    return out
+
+
+@inlined
+def _exponentials(x: Vector, y: Vector, z: Vector) -> tuple[Vector, Vector, Vector]:
+    """exp(x) = exp(x / 64)^64, by a series. Three at once, so that no step waits for the last."""
+    x, y, z = _clipped(x), _clipped(y), _clipped(z)
+    a, b, c = x * _SERIES[7] + _SERIES[6], y * _SERIES[7] + _SERIES[6], z * _SERIES[7] + _SERIES[6]
+    for power in range(5, -1, -1):
+        a, b, c = a * x + _SERIES[power], b * y + _SERIES[power], c * z + _SERIES[power]
+    for _ in range(6):
+        a, b, c = a * a, b * b, c * c
+    return a, b, c
+
+
+@inlined
+def _clipped(exponents: Vector) -> Vector:
+    return lower(higher(exponents, _LOWEST_EXPONENT), 0.0)

@@ -9,7 +9,7 @@ from streamproj.errors import InputError
 from streamproj.manifold import dimension
 from streamproj.manifold.embedding import embed
 from streamproj.manifold.exact import ExactSearch
-from streamproj.manifold.neighborhoods import cheaper_backend, nearest
+from streamproj.manifold.neighborhoods import cheaper_backend, neighborhoods
 from streamproj.manifold.surroundings import Scatter, complete, offsets_from
 from streamproj.model.projection import Projection
 from streamproj.pipeline.survey import Survey, reference_count
@@ -116,7 +116,7 @@ def learn_projections(
 
 def _usual_scatter(pool: Pool, search: ExactSearch, n_neighbors: int) -> tuple[Scatter, float]:
     """Learn the scatter from two rows in three, and take the novelty threshold from the third."""
-    neighbors = nearest(search, pool.scaled, n_neighbors, leave_out=True)[0]
+    neighbors = neighborhoods(search, pool.scaled, n_neighbors, leave_out=True).neighbors
     offsets = offsets_from(search.references, pool.scaled, neighbors)
     is_held = np.arange(len(offsets)) % 3 == 2
     learning = pool.is_supported & ~is_held

@@ -63,6 +63,8 @@ class Scaling:
 
     def spread_out(self, by_live: np.ndarray, width: int) -> np.ndarray:
         """Put values for the live channels in their columns, with zeros for the stuck ones."""
+        if len(self.live) == width:
+            return by_live
         values = np.zeros((*by_live.shape[:-1], width))
         values[..., self.live] = by_live
         return values
