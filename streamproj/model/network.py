@@ -55,10 +55,11 @@ class Design:
         mixed = np.tensordot([member.shares[target] for member in self.members], own, 1)
         trust = self.extent.trust(inputs)[:, [target]]
         by_input = trust * mixed + (1 - trust) * self._trend_share[target] * own[0]
-        gain = self._mixed(inputs, weights) - self._carried_over(rows, inputs, weights)
-        return self.inputs.slopes(
-            rows, by_input + gain[:, [target]] * self.extent.trust_slopes(inputs, target)
-        )
+        if len(far := np.flatnonzero(trust < 1)):
+            outer = inputs[far]
+            gain = self._mixed(outer, weights) - self._carried_over(rows.take(far), outer, weights)
+            by_input[far] += gain[:, [target]] * self.extent.trust_slopes(outer, target)
+        return self.inputs.slopes(rows, by_input)
 
     def _mixed(self, inputs: np.ndarray, weights: Weights) -> np.ndarray:
         pairs = zip(self.members, weights, strict=True)
