@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALL := $(PIP) --editable
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench bench-full clean
 
 demo: $(VENV)/.base
 	$(BIN)/streamproj demo
@@ -20,8 +20,13 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.projection
+	$(BIN)/python -m benchmarks.features
+
+bench-full: bench
+	$(BIN)/python -m benchmarks.features --channels 60 --rows 100000 --rows 1000000 --rows 10000000
 	$(BIN)/python -m benchmarks.fit
-	$(BIN)/python -m benchmarks.ingest
+	$(BIN)/python -m benchmarks.prediction
+	$(BIN)/python -m benchmarks.projection --many
 	$(BIN)/python -m benchmarks.mqtt
 
 clean:

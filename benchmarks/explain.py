@@ -1,15 +1,10 @@
-"""`explain` on targets of known structure, and `report` beside `predict` on many rows."""
-
-import tempfile
-from pathlib import Path
+"""`explain` on targets of known structure."""
 
 import click
 import numpy as np
 from scipy.linalg import subspace_angles
 
-from benchmarks.measure import run_module
 from streamproj import ManifoldRegressor
-from streamproj.experiments.demo import write_paper_store
 
 
 def known_structure():
@@ -26,26 +21,5 @@ def known_structure():
     click.echo(f"Two ridges: the plane is found to {np.degrees(angles).max():.1f} degrees.")
 
 
-def report_speed(n_rows, folder):
-    store, model, page = folder / "rows.zarr", folder / "model.zarr", folder / "report.html"
-    write_paper_store(store, n_rows, 0)
-    run_module("streamproj", "fit", store, model, "--to", min(n_rows, 300_000), "--json")
-    predict = run_module("streamproj", "predict", model, store, folder / "out.zarr", "--json")
-    report = run_module("streamproj", "report", model, store, page, "--json")
-    click.echo(
-        f"{n_rows:,} rows: report {report.seconds:.0f} s, predict {predict.seconds:.0f} s, "
-        f"ratio {report.seconds / predict.seconds:.2f}; {page.stat().st_size / 1e6:.1f} MB."
-    )
-
-
-@click.command(help=__doc__)
-@click.option("--rows", type=int, help="Time the report on this many rows, and nothing else.")
-def main(rows):
-    if not rows:
-        return known_structure()
-    with tempfile.TemporaryDirectory() as folder:
-        return report_speed(rows, Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    known_structure()

@@ -17,7 +17,7 @@ def compare(n_rows, target, cores, folder):
     error = run_module("streamproj", "evaluate", model, test, "--json").result["relative_mse"]
     peer = run_module("benchmarks.lightgbm_fit", train, test, cores)
     return {
-        "rows": f"{n_rows:,}",
+        "target": target,
         "seconds": f"{ours.seconds:.0f} / {peer.result['seconds']:.0f}",
         "time ratio": ours.seconds / peer.result["seconds"],
         "error": f"{error:.4f} / {peer.result['relative_mse']:.4f}",
@@ -27,16 +27,17 @@ def compare(n_rows, target, cores, folder):
     }
 
 
-@click.command()
-@click.option("--rows", type=int, multiple=True, default=[1_000_000, 10_000_000])
-@click.option("--target", default="f1")
+@click.command(help=__doc__)
+@click.option("--rows", "n_rows", default=10_000_000)
+@click.option("--target", "targets", multiple=True, default=["f1", "f4", "f8"])
 @click.option("--cores", default=2)
-def main(rows, target, cores):
-    run_module("streamproj", "demo", "--rows", 100_000, "--json")  # Compiles the kernels.
+def main(n_rows, targets, cores):
+    run_module("streamproj", "demo", "--rows", 2000, "--json")  # Compiles the kernels.
     results = []
-    for n_rows in rows:
+    for target in targets:
         with tempfile.TemporaryDirectory() as folder:
             results.append(compare(n_rows, target, cores, folder))
+        click.echo(results[-1], err=True)
     click.echo("Each pair is streamproj / LightGBM.")
     click.echo(tabulate(results, "keys", "github", floatfmt=".2f"))
 

@@ -6,7 +6,7 @@ Each FILE is an .npz file with X and X_test, to measure besides the synthetic da
 from pathlib import Path
 
 import click
-import faiss
+import faiss  # noqa: F401  Thread limits reach only the libraries that are loaded.
 import numpy as np
 from sklearn.manifold import LocallyLinearEmbedding
 from tabulate import tabulate
@@ -14,10 +14,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.data import plant_rows
 from benchmarks.measure import best_times
+from benchmarks.peers import NEIGHBORS, with_faiss, with_numpy_solves
 from streamproj import ManifoldProjector
 from streamproj.experiments.synthetic import paper_rows
 
-REFERENCES, MANY_REFERENCES, NEIGHBORS, COMPONENTS = 2048, 64_000, 12, 5
+REFERENCES, MANY_REFERENCES, COMPONENTS = 2048, 64_000, 5
 ROWS, SLOW_ROWS = 20_000, 2_000
 
 
@@ -38,41 +39,19 @@ def data_sets(files):
         yield path.stem, *((part - X.mean(axis=0)) / spread for part in (X, rows[:ROWS]))
 
 
-def with_numpy_solves(search, projector):
-    """Return a function that projects rows, given one that finds their neighbours."""
-    references, embedding = (
-        part.astype(np.float32) for part in (projector.references_, projector.embedding_)
-    )
-    diagonal = np.arange(NEIGHBORS)
-    step = max(30_000 // references.shape[1], 32)  # Batches that stay in cache are the fastest.
-
-    def project(rows):
-        placed, nearest = [], search(rows)
-        for start in range(0, len(rows), step):
-            near = nearest[start : start + step]
-            offsets = references[near] - rows[start : start + step, None]
-            grams = offsets @ offsets.transpose(0, 2, 1)
-            grams[:, diagonal, diagonal] += 1e-3 * np.trace(grams, axis1=1, axis2=2)[:, None]
-            weights = np.linalg.solve(grams, np.ones((*near.shape, 1), np.float32))
-            placed.append(
-                (weights.transpose(0, 2, 1) @ embedding[near])[:, 0] / weights.sum(axis=1)
-            )
-        return np.concatenate(placed)
-
-    return project
-
-
-def with_faiss(projector):
-    index = faiss.IndexFlatL2(projector.references_.shape[1])
-    index.add(projector.references_.astype(np.float32))
-    return with_numpy_solves(lambda rows: index.search(rows, NEIGHBORS)[1], projector)
-
-
 def with_pynndescent(projector):
+    """Return projections at its default effort, and at one that finds nearly all neighbours."""
     from pynndescent import NNDescent
 
     index = NNDescent(projector.references_.astype(np.float32), random_state=0, n_jobs=1)
-    return with_numpy_solves(lambda rows: index.query(rows, NEIGHBORS)[0], projector)
+    return {
+        f"pynndescent at {epsilon}": with_numpy_solves(
+            lambda rows, epsilon=epsilon: index.query(rows, NEIGHBORS, epsilon)[0],
+            projector.references_,
+            projector.embedding_,
+        )
+        for epsilon in (0.1, 0.25)
+    }
 
 
 def fitted(train, n_references, **settings):
@@ -108,16 +87,17 @@ def compare(name, train, rows):
         n_neighbors=NEIGHBORS, n_components=COMPONENTS, eigen_solver="arpack", random_state=0
     ).fit(ours.references_)
     theirs.embedding_ = ours.embedding_  # Which makes scikit-learn the float64 oracle as well.
-    peers = {"scikit-learn": (theirs.transform, SLOW_ROWS), "faiss": (with_faiss(ours), ROWS)}
+    exact = with_faiss(ours.references_, ours.embedding_)
+    peers = {"scikit-learn": (theirs.transform, SLOW_ROWS), "faiss": (exact, ROWS)}
     few = rows[:SLOW_ROWS].astype(np.float32).astype(np.float64)
     return race(name, ours, rows, peers) | {"% within 1e-3": agreement(ours, theirs.transform, few)}
 
 
 def compare_with_many(name, X):
     ours, rows = fitted(X[ROWS:], MANY_REFERENCES, sampler="reservoir"), X[:ROWS]
-    peer = with_pynndescent(ours)
-    result = race(name, ours, rows, {"pynndescent": (peer, ROWS)})
-    return result | {"% where it is within 1e-3": agreement(ours, peer, rows)}
+    peers = with_pynndescent(ours)
+    right = {f"% right, {key}": agreement(ours, peer, rows) for key, peer in peers.items()}
+    return race(name, ours, rows, {key: (peer, ROWS) for key, peer in peers.items()}) | right
 
 
 @click.command(help=__doc__)
