@@ -325,3 +325,10 @@ def test_exported_text_is_no_formula(tmp_path):
         ["'+1", "2024-01-02T10:00:00Z", "-1.5"],
         ["x,y", "2024-01-13T11:00:00Z", ""],
     ]
+
+
+@pytest.mark.parametrize("padding", range(3))
+def test_utf8_is_found_wherever_the_head_ends(read, padding):
+    for rows in ("1,plain\n" * 9000, "1,€€€€€€€€\n" * 3000):
+        found = read("a" + "x" * padding + ",note\n" + rows + "2,geöffnet\n")
+        assert (found.facts["encoding"], found.values[-1, 0]) == ("utf-8", 2)

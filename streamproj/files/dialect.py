@@ -5,7 +5,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-from charset_normalizer import from_bytes
+import chardet
 
 from streamproj.errors import InputError
 from streamproj.files.cells import DATA, kind_of
@@ -26,13 +26,9 @@ def find_encoding(head: bytes, reading: Reading) -> str:
         except LookupError:
             raise InputError(f"--encoding {reading.encoding} is not a known encoding.") from None
         return codecs.lookup(reading.encoding).name
-    usual = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-    found = from_bytes(head, cp_isolation=usual, threshold=1.0)
-    # The library ranks by prose, which a table is not; but text is never UTF-8 by accident.
-    best = max(found, key=lambda m: m.encoding == "utf_8" and 0 not in head[:8], default=None)
-    if best is None:
-        raise InputError("It is not text in UTF-8, UTF-16 or cp1252. Pass --encoding.")
-    return codecs.lookup(best.encoding).name
+    usual = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+    found = chardet.detect(head, include_encodings=usual, compat_names=False)["encoding"]
+    return "utf-8" if found in (None, "ascii") else found
 
 
 def split_rows(

@@ -23,10 +23,7 @@ class TextFile:
         with path.open("rb") as file:
             self._is_gzip = file.read(2) == b"\x1f\x8b"
         with self._open() as file:
-            head = file.read(HEAD_BYTES)
-        while len(head) > HEAD_BYTES // 2 and head[-1] > 127:  # Do not end within a character.
-            head = head[:-2]
-        self._encoding = find_encoding(head, reading)
+            self._encoding = find_encoding(file.read(HEAD_BYTES), reading)
         self.facts = {"encoding": self._encoding, "gzip": self._is_gzip}
 
     def pieces(self, skip: int = 0) -> Iterator[tuple[int, bytes]]:
