@@ -1,7 +1,7 @@
 """A bank: one set of features, which gets output weights of its own."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Literal, Self
 
 import numpy as np
@@ -69,8 +69,9 @@ class Bank:
         runs = np.array_split(np.arange(len(inputs)), len(inputs) // _ROWS_PER_PRODUCT + 1)
         return reduce(NormalEquations.combine, map(part, runs))
 
+    @cached_property
     def prior_root(self) -> np.ndarray | None:
-        """Return R such that ridge penalises |v|² for weights R v; None for plain weights.
+        """R such that ridge penalises |v|² for weights R v; None for plain weights.
 
         For a kernel this makes the penalty the function's norm, as in kernel ridge regression.
         """

@@ -88,7 +88,7 @@ def _through_units(
     A few rows go forward and back at a time, so that their activations stay in cache. The
     results are padded to whole tiles and vectors.
     """
-    terms, table, weight_table = powers(mixed), panels(coefficients), panels(weights.T)
+    terms, table, weight_table = powers(mixed, len(coefficients)), panels(coefficients), panels(weights.T)
     transposed, width, dtype = panels(coefficients[:-1].T), lanes_of(table), table.dtype
     n_units, n_terms = len(table) * width, terms.shape[1]
     by_weight = aligned((weights.shape[1], n_units), dtype)

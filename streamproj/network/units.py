@@ -53,7 +53,9 @@ class Units:
 
     @cached_property
     def _table(self) -> np.ndarray:
-        return panels(self.coefficients)
+        """Where all widths are one and the same, the squares of z share a coefficient."""
+        is_round = len(self) > 0 and np.ptp(self.precisions) == 0
+        return panels(self.coefficients[len(self.centres) - 1 if is_round else 0 :])
 
     def activations(self, inputs: np.ndarray, n_spare: int = 0) -> np.ndarray:
         """Return an array of shape (rows, units + n_spare), with the spare columns unset."""
@@ -100,15 +102,16 @@ def coefficients(centres: np.ndarray, precisions: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def powers(mixed: np.ndarray) -> np.ndarray:
-    """Return [z², z, 1], with zeros up to whole tiles in both directions."""
+def powers(mixed: np.ndarray, n_terms: int) -> np.ndarray:
+    """Return [z², z, 1], or in fewer terms [|z|², z, 1]; with zeros up to whole tiles."""
     n_rows, n_axes = mixed.shape
-    shape = (rounded_up(n_rows, TILE_ROWS), rounded_up(2 * n_axes + 1, TILE_ROWS))
-    terms = np.zeros(shape, mixed.dtype)
+    terms = np.zeros((rounded_up(n_rows, TILE_ROWS), rounded_up(n_terms, TILE_ROWS)), mixed.dtype)
+    n_squares = n_terms - n_axes - 1
     for i in range(n_rows):
         for c in range(n_axes):
-            terms[i, c], terms[i, n_axes + c] = mixed[i, c] * mixed[i, c], mixed[i, c]
-        terms[i, 2 * n_axes] = 1
+            terms[i, c if n_squares > 1 else 0] += mixed[i, c] * mixed[i, c]
+            terms[i, n_squares + c] = mixed[i, c]
+        terms[i, n_terms - 1] = 1
     return terms
 
 
@@ -122,7 +125,7 @@ def activated(terms: np.ndarray, first_row: int, table: np.ndarray, panel: int) 
 @numba.njit(nogil=True, cache=True)
 def _activations(mixed: np.ndarray, table: np.ndarray, width: int) -> np.ndarray:
     """Return at least `width` columns, and rows up to a whole tile."""
-    terms, n_lanes = powers(mixed), lanes_of(table)
+    terms, n_lanes = powers(mixed, table.shape[1]), lanes_of(table)
     out = np.empty((len(terms), rounded_up(width, n_lanes)), table.dtype)
     for row in range(0, len(terms), TILE_ROWS):
         for panel in range(len(table)):

@@ -47,7 +47,7 @@ def fitted_weights(bank: Bank, sample: Sample, strengths: np.ndarray) -> np.ndar
 
 
 def solved(bank: Bank, sums: NormalEquations, strengths: np.ndarray) -> np.ndarray:
-    return ridge_weights(sums, bank.prior_root(), strengths[:, None])[:, :, 0].T
+    return ridge_weights(sums, bank.prior_root, strengths[:, None])[:, :, 0].T
 
 
 def mean_squares(errors: np.ndarray) -> np.ndarray:
@@ -70,7 +70,7 @@ def cross_validate(
     bank: Bank, sample: Sample, folds: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each target's best ridge strength, and out-of-fold predictions with NaN elsewhere."""
-    inputs, targets, root = sample.inputs, sample.targets, bank.prior_root()
+    inputs, targets, root = sample.inputs, sample.targets, bank.prior_root
     members = [sample.folds == fold for fold in folds] + [~np.isin(sample.folds, folds)]
     sums = [bank.sums(inputs[rows], targets[rows]) for rows in members]
     strengths = strengths_to_try(reduce(NormalEquations.combine, sums), root)
