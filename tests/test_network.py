@@ -10,8 +10,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
 from streamproj.network.bank import Bank
+from streamproj.network.capacity import Capacity
 from streamproj.network.least_squares import NormalEquations
 from streamproj.network.ridge import ridge_weights
+from streamproj.network.selection import select
 from streamproj.network.trainee import Trainee
 from streamproj.network.tuning import Examples
 from streamproj.network.units import Units
@@ -32,20 +34,24 @@ def problem(seed, n_rows=200):
     return features, targets
 
 
-def test_units_are_gaussians():
+@pytest.mark.parametrize("n_units", [1, 7, 40])
+@pytest.mark.parametrize("is_round", [False, True])
+def test_units_are_gaussians(n_units, is_round):
     rng = np.random.default_rng(0)
-    units, inputs = random_units(rng), 2 * rng.normal(size=(500, 4))
+    units, inputs = random_units(rng, n_units), 2 * rng.normal(size=(500, 4))
+    if is_round:
+        units.precisions[:] = 0.3
     offsets = (inputs @ units.mixing)[:, :, None] - units.centres
     expected = np.exp(-(units.precisions * offsets**2).sum(axis=1))
     assert_allclose(units.activations(inputs), expected, atol=1e-12, rtol=0)
 
 
-@pytest.mark.parametrize("n_targets", [1, 2])
-def test_tuning_gradient_matches_finite_differences(n_targets):
+@pytest.mark.parametrize(("n_targets", "n_units", "n_rows"), [(1, 7, 20), (2, 19, 103)])
+def test_tuning_gradient_matches_finite_differences(n_targets, n_units, n_rows):
     rng = np.random.default_rng(0)
-    trainee = Trainee(random_units(rng), n_targets, np.float64)
+    trainee = Trainee(random_units(rng, n_units), n_targets, np.float64)
     trainee.vector += 0.3 * rng.normal(size=len(trainee.vector))
-    examples = Examples(0.5 * rng.normal(size=(20, 4)), rng.normal(size=(20, n_targets)))
+    examples = Examples(0.5 * rng.normal(size=(n_rows, 4)), rng.normal(size=(n_rows, n_targets)))
     examples.targets[np.arange(n_targets), np.arange(n_targets)] = np.nan
     trainee.differentiate(*examples)
     start, expected = trainee.vector.copy(), []
@@ -56,6 +62,18 @@ def test_tuning_gradient_matches_finite_differences(n_targets):
             losses.append((trainee.errors(*examples) ** 2).sum() / 2)
         expected.append((losses[0] - losses[1]) / 2e-6)
     assert_allclose(trainee.gradient, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("noise", "goes_on"), [(0.0, True), (1.0, False)])
+def test_tuning_goes_on_only_where_more_steps_gain(noise, goes_on):
+    rng = np.random.default_rng(0)
+    inputs, folds = rng.normal(size=(6000, 3)), np.arange(6000) % 4
+    y = np.sin(2 * inputs[:, :1]) * inputs[:, 1:2] + noise * rng.normal(size=(6000, 1))
+    sample, steps = Sample(inputs, y, folds, folds, np.ones(6000, bool)), []
+    capacity = Capacity(n_tuned=2, n_units=32, n_axes=3, n_steps=8400, n_kernel_units=0)
+    predicted = select(sample, capacity, 3, np.eye(3), 1.0, 0, steps.append)[2]
+    assert sum(steps) == goes_on * 2 * 8400
+    assert np.nanmean((predicted - y) ** 2) < 1.1 * noise**2 + 0.02
 
 
 @given(st.lists(st.integers(0, 200), max_size=6).map(sorted), st.integers(0, 99))

@@ -6,7 +6,6 @@ orders both, ties go to the lower number, and no two entries are equal.
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
 
 from streamproj.simd.vectors import (
     VECTOR_BYTES,
@@ -14,6 +13,7 @@ from streamproj.simd.vectors import (
     count_bits,
     inlined,
     load,
+    total,
 )
 
 EMPTY = 2.0**1000
@@ -21,13 +21,21 @@ _LANES = VECTOR_BYTES // 8
 _SMALLEST = 1e-290  # Keeps entries clear of denormal numbers, which some processes flush to zero.
 
 
-@register_jitable(forceinline=True, fastmath={"reassoc", "contract"})
+@inlined
 def measured(
     rows: np.ndarray, i: int, references: np.ndarray, j: int, number: int, mask: int
 ) -> float:
     """Return the entry for row i and the reference of that number, which stands at j."""
-    square = 0.0
-    for c in range(rows.shape[1]):
+    width, square = rows.shape[1], 0.0
+    whole = width - width % _LANES
+    if whole:
+        offset = load(rows, i * width) - load(references, j * width)
+        squares = offset * offset
+        for c in range(_LANES, whole, _LANES):
+            offset = load(rows, i * width + c) - load(references, j * width + c)
+            squares = squares + offset * offset
+        square = total(squares)
+    for c in range(whole, width):
         square += (rows[i, c] - references[j, c]) ** 2
     bits = np.float64(min(square + _SMALLEST, EMPTY / 2)).view(np.int64)
     return np.int64(bits & ~mask | np.int64(number)).view(np.float64)
@@ -67,9 +75,16 @@ def pool_for(k: int) -> np.ndarray:
 
 def unpacked(ranked: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the references' numbers, and their squared distances to about twelve digits."""
-    bits = ranked.view(np.int64)
-    neighbors = bits & number_mask(references)
-    return neighbors, np.where(ranked > 2 * _SMALLEST, (bits - neighbors).view(np.float64), 0.0)
+    return _unpacked(ranked, number_mask(references))
+
+
+@numba.njit(nogil=True, cache=True)
+def _unpacked(ranked: np.ndarray, mask: int) -> tuple[np.ndarray, np.ndarray]:
+    neighbors, squares = np.empty(ranked.size, np.int64), np.empty(ranked.size)
+    for at, bits in enumerate(ranked.reshape(-1).view(np.int64)):
+        square = np.int64(bits & ~mask).view(np.float64)
+        neighbors[at], squares[at] = bits & mask, square if square > 2 * _SMALLEST else 0.0
+    return neighbors.reshape(ranked.shape), squares.reshape(ranked.shape)
 
 
 @numba.njit(nogil=True, cache=True)

@@ -66,7 +66,9 @@ class Trainee:
         slopes["unit_weights"][:] = by_weight[:, : len(units)].T
         slopes["input_weights"][:] = inputs.T @ errors
         slopes["intercept"][:] = errors.sum(axis=0)
-        slopes["mixing"][:] = inputs.T @ through_powers(mixed, by_term)
+        by_axis, half = through_powers(mixed, by_term), len(inputs) // 2
+        # OpenBLAS takes three times as long over this deep, narrow product in one piece.
+        slopes["mixing"][:] = inputs[:half].T @ by_axis[:half] + inputs[half:].T @ by_axis[half:]
         _to_unit_slopes(
             by_coefficient,
             units.centres,
@@ -88,7 +90,11 @@ def _through_units(
     A few rows go forward and back at a time, so that their activations stay in cache. The
     results are padded to whole tiles and vectors.
     """
-    terms, table, weight_table = powers(mixed, len(coefficients)), panels(coefficients), panels(weights.T)
+    terms, table, weight_table = (
+        powers(mixed, len(coefficients)),
+        panels(coefficients),
+        panels(weights.T),
+    )
     transposed, width, dtype = panels(coefficients[:-1].T), lanes_of(table), table.dtype
     n_units, n_terms = len(table) * width, terms.shape[1]
     by_weight = aligned((weights.shape[1], n_units), dtype)
