@@ -10,10 +10,8 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
 from streamproj.network.bank import Bank
-from streamproj.network.capacity import Capacity
 from streamproj.network.least_squares import NormalEquations
 from streamproj.network.ridge import ridge_weights
-from streamproj.network.selection import select
 from streamproj.network.trainee import Trainee
 from streamproj.network.tuning import Examples
 from streamproj.network.units import Units
@@ -62,18 +60,6 @@ def test_tuning_gradient_matches_finite_differences(n_targets, n_units, n_rows):
             losses.append((trainee.errors(*examples) ** 2).sum() / 2)
         expected.append((losses[0] - losses[1]) / 2e-6)
     assert_allclose(trainee.gradient, expected, atol=1e-6)
-
-
-@pytest.mark.parametrize(("noise", "goes_on"), [(0.0, True), (1.0, False)])
-def test_tuning_goes_on_only_where_more_steps_gain(noise, goes_on):
-    rng = np.random.default_rng(0)
-    inputs, folds = rng.normal(size=(6000, 3)), np.arange(6000) % 4
-    y = np.sin(2 * inputs[:, :1]) * inputs[:, 1:2] + noise * rng.normal(size=(6000, 1))
-    sample, steps = Sample(inputs, y, folds, folds, np.ones(6000, bool)), []
-    capacity = Capacity(n_tuned=2, n_units=32, n_axes=3, n_steps=8400, n_kernel_units=0)
-    predicted = select(sample, capacity, 3, np.eye(3), 1.0, 0, steps.append)[2]
-    assert sum(steps) == goes_on * 2 * 8400
-    assert np.nanmean((predicted - y) ** 2) < 1.1 * noise**2 + 0.02
 
 
 @given(st.lists(st.integers(0, 200), max_size=6).map(sorted), st.integers(0, 99))

@@ -12,7 +12,6 @@ _SMALL_TABLE, _MEDIUM_TABLE, _LARGE_TABLE = 6000, 12_000, 250_000
 _MOST_UNITS, _LARGE_TABLE_UNITS = 512, 320
 _GRAM_ENTRIES = 4 * _MOST_UNITS**2  # Of one bank, over all the targets' distinct sets of gaps.
 _FEWEST_AXES, _MOST_AXES = 24, 48
-_PROBES, _SHORTEST_PROBE = (0.03, 0.09), 250
 _TUNING_WORK = 7.2e8  # Steps × units × (axes + 24) of all banks: about 50 seconds of one core.
 
 
@@ -28,15 +27,6 @@ class Capacity(NamedTuple):
     n_axes: int
     n_steps: int
     n_kernel_units: int
-
-    @property
-    def probes(self) -> tuple[int, ...]:
-        """The steps of two short rounds, which show whether tuning at length would pay.
-
-        There are none where that is quick anyway, or a small part of a large table's fit.
-        """
-        steps = tuple(round(share * self.n_steps) for share in _PROBES)
-        return steps if self.n_tuned > 1 and steps[0] >= _SHORTEST_PROBE else ()
 
     @classmethod
     def afforded(cls, sample: Sample, n_labelled: int, n_units: Count, tune: bool) -> Self:

@@ -1,7 +1,7 @@
 """Choosing the model: trying each kind of bank, and giving each its share."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -16,8 +16,6 @@ from streamproj.network.extent import Extent
 from streamproj.network.tuning import BALANCED, SMOOTH, SPARSE, Examples, Tuner
 from streamproj.network.units import Units
 from streamproj.network.validation import Sample, cross_validate, fitted_weights, mix, run_loss
-
-_WORTH_TUNING_ON = 0.06  # A fall in the logarithm of the error, summed over the targets.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +57,11 @@ def select(
             return _Trial(bank, *cross_validate(bank, sample, held))
 
     with ThreadPoolExecutor(cpu_count()) as pool:
-        trying = pool.map(try_fixed, fixed)
-        tuned = _tuned(sample, capacity, seed, advance, pool) if capacity.n_tuned else []
-        candidates = [[trial] for trial in trying]
-        if tuned:
+        tuning = pool.map(partial(_tuned, sample, capacity, seed, advance), range(capacity.n_tuned))
+        candidates = [[trial] for trial in pool.map(try_fixed, fixed)]
+        if capacity.n_tuned:
             # Each was validated on its own fold. They count as one, and pool their noisy choices.
+            tuned = list(tuning)
             logs = np.log([trial.strengths + 1e-300 for trial in tuned])
             strengths = np.exp(np.median(logs, axis=0))
             candidates.append([trial._replace(strengths=strengths) for trial in tuned])
@@ -83,57 +81,24 @@ def select(
 
 
 def _tuned(
-    sample: Sample, capacity: Capacity, seed: int, advance: Callable[[int], object], pool: Executor
-) -> list[_Trial]:
+    sample: Sample, capacity: Capacity, seed: int, advance: Callable[[int], object], fold: int
+) -> _Trial:
+    """Tune a bank without one fold, judge it there, and then finish it on all folds."""
+    recipe = BALANCED if capacity.n_tuned == 1 else (SMOOTH, SPARSE)[fold % 2]
+    rng = np.random.default_rng([seed, fold])
     everything = Examples(sample.inputs.astype(np.float32), sample.targets.astype(np.float32))
-    start = partial(_Fold, sample=sample, everything=everything, capacity=capacity, seed=seed)
+    train = everything.take(rng.permutation(np.flatnonzero(sample.folds != fold)))
+    held = sample.validating(fold)
+    validate = Examples(everything.inputs[held], sample.judged[held].astype(np.float32))
+    runs = sample.runs[held]
 
-    def explored(folds: list[_Fold], n_steps: int) -> float:
-        return float(np.mean([*pool.map(partial(_Fold.explore, n_steps=n_steps), folds)]))
+    def loss(errors: np.ndarray) -> float:
+        pairs = zip(errors.T, np.isfinite(validate.targets).T, strict=True)
+        return sum(run_loss(e[known, None], runs[known])[0] for e, known in pairs if known.any())
 
-    if capacity.probes:
-        folds = [start(number, advance=int) for number in range(capacity.n_tuned)]
-        short, longer = (explored(folds, n_steps) for n_steps in capacity.probes)
-        if short - longer < _WORTH_TUNING_ON:
-            return [*pool.map(partial(_Fold.finish, n_steps=capacity.probes[-1]), folds)]
-    # Afresh, since one long descent generalises better than one that goes on from short ones.
-    folds = [start(number, advance=advance) for number in range(capacity.n_tuned)]
-    explored(folds, capacity.n_steps)
-    return [*pool.map(partial(_Fold.finish, n_steps=capacity.n_steps), folds)]
-
-
-class _Fold:
-    """Tunes a bank without one fold, judges it there, and then finishes it on all folds."""
-
-    def __init__(
-        self,
-        number: int,
-        sample: Sample,
-        everything: Examples,
-        capacity: Capacity,
-        seed: int,
-        advance: Callable[[int], object],
-    ) -> None:
-        self._number, self._sample, self._everything = number, sample, everything
-        recipe = BALANCED if capacity.n_tuned == 1 else (SMOOTH, SPARSE)[number % 2]
-        rng, held = np.random.default_rng([seed, number]), sample.validating(number)
-        self._train = everything.take(rng.permutation(np.flatnonzero(sample.folds != number)))
-        self._validate = Examples(everything.inputs[held], sample.judged[held].astype(np.float32))
-        self._runs = sample.runs[held]
-        self._tuner = Tuner(self._train, capacity.n_units, capacity.n_axes, recipe, rng, advance)
-
-    def explore(self, n_steps: int) -> float:
-        with one_blas_thread():
-            return self._tuner.explore(self._train, self._validate, self._loss, n_steps)
-
-    def finish(self, n_steps: int) -> _Trial:
-        with one_blas_thread():
-            judged = cross_validate(
-                Bank("tuned", self._tuner.units()), self._sample, [self._number]
-            )
-            self._tuner.finish(self._everything, n_steps)
-        return _Trial(Bank("tuned", self._tuner.units()), *judged)
-
-    def _loss(self, errors: np.ndarray) -> float:
-        pairs = zip(errors.T, np.isfinite(self._validate.targets).T, strict=True)
-        return sum(run_loss(e[k, None], self._runs[k])[0] for e, k in pairs if k.any())
+    with one_blas_thread():
+        tuner = Tuner(train, capacity.n_units, capacity.n_axes, recipe, rng, advance)
+        tuner.explore(train, validate, loss, capacity.n_steps)
+        strengths, predicted = cross_validate(Bank("tuned", tuner.units()), sample, [fold])
+        tuner.finish(everything, capacity.n_steps)
+    return _Trial(Bank("tuned", tuner.units()), strengths, predicted)

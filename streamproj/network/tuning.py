@@ -72,14 +72,12 @@ class Tuner:
 
     def explore(
         self, train: Examples, validate: Examples, loss: Callable[[np.ndarray], float], n_steps: int
-    ) -> float:
-        """Return the least loss. A later call goes on from there."""
+    ) -> None:
         best_loss, best = np.inf, self._trainee.vector.copy()
         for done in self._descend(train, round(_EXPLORING_SHARE * n_steps), self._recipe.rate):
             if (current := loss(self._trainee.errors(*validate))) <= best_loss:
                 best_loss, best, self._useful_share = current, self._trainee.vector.copy(), done
         self._trainee.vector[:] = best
-        return best_loss
 
     def finish(self, examples: Examples, n_steps: int) -> None:
         """Go on more gently, and the less the sooner `explore` began to overfit."""
