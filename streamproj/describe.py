@@ -87,10 +87,8 @@ def _network(network: Network, targets: Sequence[Column]) -> tuple[dict[str, Any
         mixture.append(f"{sum(bank['share'] for bank in banks):.0%} {kind}{units}")
     seen = ["coordinates"] * facts["uses_coordinates"] + ["channels"] * bool(design.inputs.channels)
     lines = [f"Network, on {' and '.join(seen)}: {', '.join(reversed(mixture))}."]
-    if facts["label_spikes"]:
-        lines.append(
-            f"{facts['label_spikes']:,} labels were left out as spikes, far from all others."
-        )
+    if notice := network.spike_notice():
+        lines.append(notice)
     drift_facts, drift_lines = _drift(network)
     facts, lines = facts | drift_facts, lines + drift_lines
     method = "Cross-validated" if held_out.cross_validated else "Held-out"

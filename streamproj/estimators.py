@@ -231,10 +231,8 @@ class ManifoldRegressor(Settings, RegressorMixin, _Estimator):
         )
 
     def _warn_of_spikes(self, n_earlier: int) -> Self:
-        if (count := self.model_.require_network().n_spikes - n_earlier) > 0:
-            warnings.warn(
-                f"{count:,} labels were left out as spikes, far from all others.", stacklevel=3
-            )
+        if notice := self.model_.require_network().spike_notice(n_earlier):
+            warnings.warn(notice, stacklevel=3)
         return self
 
     def _for_target(self, target: int | str) -> tuple[Projection, Network, int]:

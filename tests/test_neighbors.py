@@ -32,6 +32,7 @@ CLOUDS = {
     "modes 1e9 apart": lambda rng: two_modes(rng, 1e9),
     "tiny": lambda rng: 1e-30 * rng.normal(size=(1300, 5)),
     "far from the origin": lambda rng: 1e8 + rng.normal(size=(1300, 5)),
+    "one point": lambda rng: np.vstack([np.ones((1000, 3)), rng.normal(size=(300, 3))]),
     "ties": lambda rng: rng.integers(4, size=(1300, 4)).astype(float),
     "spikes": lambda rng: np.vstack([rng.normal(size=(1000, 9)), 1e7 * rng.normal(size=(300, 9))]),
 }
@@ -55,12 +56,12 @@ def test_search_by_cells_matches_float64_oracle(cloud, k):
 
 def test_cells_are_used_only_where_they_spare_work():
     rng = np.random.default_rng(0)
-    surface, cloud = swiss_roll(rng.uniform(-1, 1, (20_100, 2))), rng.normal(size=(20_000, 40))
+    surface, cloud = swiss_roll(rng.uniform(-1, 1, (29_000, 2))), rng.normal(size=(20_000, 40))
     assert isinstance(ExactSearch(cloud, 12).scanner, Scanner)
-    search = ExactSearch(surface[100:], 12)
+    search = ExactSearch(surface[9000:], 12)
     assert isinstance(search.scanner, CellScanner)
-    expected = KDTree(surface[100:]).query(surface[:100], 12)[1]
-    assert_array_equal(search.query(surface[:100], 12)[0], expected)
+    expected = KDTree(surface[9000:]).query(surface[:9000], 12)[1]
+    assert_array_equal(search.query(surface[:9000], 12)[0], expected)
 
 
 @pytest.mark.parametrize("offset", [0, 1e-4, 0.3, 50])

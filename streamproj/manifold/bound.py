@@ -123,11 +123,10 @@ class Bound:
         return np.ascontiguousarray(self.axes[:, : self.rank], self.dtype)
 
     def coefficients(self, references: np.ndarray) -> np.ndarray:
-        """Return the matrix that turns [a, r, 1] into scores, less the rows that are all zero."""
+        """Return the matrix that turns [a, r, 1] into scores, less any last rows of zeros."""
         _, terms, squares, *_ = self.query(references)
-        matrix = np.vstack(
-            [-2 * np.trim_zeros(terms, "b", axis=1).T, (1 - self.rounding) * squares]
-        )
+        n_used = np.flatnonzero(terms.any(axis=0)).max(initial=0) + 1
+        matrix = np.vstack([-2 * terms[:, :n_used].T, (1 - self.rounding) * squares])
         return matrix.astype(terms.dtype)
 
 

@@ -22,13 +22,7 @@ from streamproj.simd.tiles import (
     rounded_up,
     store_tile,
 )
-from streamproj.simd.vectors import (
-    at_most,
-    inlined,
-    lanes_of,
-    load,
-    store,
-)
+from streamproj.simd.vectors import at_most, inlined, lanes_of, load, store
 
 _CELL_SIZE, _MOST_CELLS = 64, 2048
 _ROUNDS = 8
@@ -164,16 +158,15 @@ def _gaps(terms: np.ndarray, slacks: np.ndarray, cells: _Cells) -> np.ndarray:
     """Return the least distance from each row to each cell."""
     centres, highest, slopes = cells.centres, cells.highest, cells.slopes
     n_columns, width = slopes.shape[1], lanes_of(centres)
-    tile = np.zeros((TILE_ROWS, terms.shape[1]), terms.dtype)
+    tile = np.zeros((TILE_ROWS, centres.shape[1] - 1), terms.dtype)
     gaps = aligned((rounded_up(len(terms), TILE_ROWS), n_columns), terms.dtype)
     for start in range(0, len(terms), TILE_ROWS):
         count = min(TILE_ROWS, len(terms) - start)
         for slot in range(count):
             copy_row(terms, start + slot, tile, slot)
         for panel in range(len(centres)):
-            store_tile(
-                gaps, start * n_columns + panel * width, n_columns, affine(tile, 0, centres, panel)
-            )
+            scores = affine(tile, 0, centres, panel)
+            store_tile(gaps, start * n_columns + panel * width, n_columns, scores)
         for i in range(start, start + count):
             home, lowest = 0, gaps[i, 0]
             for at in range(0, n_columns, width):

@@ -14,7 +14,8 @@ from streamproj.manifold.cells import CellScanner
 from streamproj.manifold.ranking import unpacked
 from streamproj.manifold.scan import Scanner
 
-_FEWEST_FOR_CELLS = 4096
+_FEWEST_FOR_CELLS = 16_000
+_ROWS_BEFORE_CELLS = 8192  # Scanning for so many takes about as long as laying cells out.
 
 
 class ExactSearch:
@@ -25,15 +26,20 @@ class ExactSearch:
 
     def __init__(self, references: np.ndarray, n_neighbors: int) -> None:
         self.references = np.ascontiguousarray(references, dtype=np.float64)
-        self._n_neighbors = n_neighbors
+        self._n_neighbors, self._n_rows_seen = n_neighbors, 0
         self.bound = Bound.cheapest(self.references, n_neighbors)
 
     @cached_property
     def scanner(self) -> Scanner | CellScanner:
+        """The quicker of the two, once it is built."""
         if len(self.references) >= _FEWEST_FOR_CELLS:
             by_cells = CellScanner(self.references, self.bound, self._n_neighbors)
             if by_cells.cost < self.bound.cost:
                 return by_cells
+        return self._full_scanner
+
+    @cached_property
+    def _full_scanner(self) -> Scanner:
         return Scanner(self.references, self.bound)
 
     def flattened(self, rows: np.ndarray) -> tuple["ExactSearch", np.ndarray]:
@@ -52,6 +58,8 @@ class ExactSearch:
     def query(self, rows: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the neighbours of finite float64 rows, nearest first, and squared distances."""
         rows, ranked = np.ascontiguousarray(rows), np.empty((len(rows), n_neighbors))
+        self._n_rows_seen += len(rows)
+        scanner = self.scanner if self._n_rows_seen > _ROWS_BEFORE_CELLS else self._full_scanner
         for tile in tiles(*rows.shape):
-            ranked[tile] = self.scanner.ranked(rows[tile], n_neighbors)
+            ranked[tile] = scanner.ranked(rows[tile], n_neighbors)
         return unpacked(ranked, self.references)

@@ -137,6 +137,12 @@ class Network:
     def n_spikes(self) -> int:
         return int((self.n_labels - self.sums[0].counts).sum())
 
+    def spike_notice(self, n_earlier: int = 0) -> str | None:
+        count = self.n_spikes - n_earlier
+        return (
+            f"{count:,} labels were left out as spikes, far from all others." if count > 0 else None
+        )
+
     def predict(self, rows: Prepared) -> np.ndarray:
         return self.design.targets.undo(self.design.outputs(rows, self.weights))
 

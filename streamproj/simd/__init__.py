@@ -3,6 +3,5 @@
 BLAS writes a product to memory, which for a shallow one costs as much as the arithmetic, and
 numba's own vectoriser cannot hold a tile. LLVM maps these vectors onto any processor.
 
-Offsets count a contiguous array's flat values, and nothing checks their bounds. numba's cache
-notices edits to a kernel's own file alone: after editing a callee, delete the *.nbi files.
+Offsets count a contiguous array's flat values, and nothing checks their bounds.
 """
