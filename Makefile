@@ -19,13 +19,13 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python -m benchmarks.projection
 	$(BIN)/python -m benchmarks.features
 
 bench-full: bench
 	$(BIN)/python -m benchmarks.features --channels 60 --rows 100000 --rows 1000000 --rows 10000000
 	$(BIN)/python -m benchmarks.fit
 	$(BIN)/python -m benchmarks.prediction
+	$(BIN)/python -m benchmarks.projection
 	$(BIN)/python -m benchmarks.projection --many
 	$(BIN)/python -m benchmarks.mqtt
 

@@ -47,8 +47,8 @@ services:
       # As for --workers. The nanny lets these override its own settings.
       NUMBA_NUM_THREADS: 1
       ZARR_THREADING__MAX_WORKERS: 1
-      MALLOC_TRIM_THRESHOLD_: 16777216
-      MALLOC_MMAP_THRESHOLD_: 6291456
+      MALLOC_TRIM_THRESHOLD_: 67108864
+      MALLOC_MMAP_THRESHOLD_: 33554432
       MALLOC_ARENA_MAX: 1
     deploy:
       replicas: 2

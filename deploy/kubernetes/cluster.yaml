@@ -94,8 +94,8 @@ spec:
             # As for --workers. The nanny lets these override its own settings.
             - {name: NUMBA_NUM_THREADS, value: "1"}
             - {name: ZARR_THREADING__MAX_WORKERS, value: "1"}
-            - {name: MALLOC_TRIM_THRESHOLD_, value: "16777216"}
-            - {name: MALLOC_MMAP_THRESHOLD_, value: "6291456"}
+            - {name: MALLOC_TRIM_THRESHOLD_, value: "67108864"}
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "33554432"}
             - {name: MALLOC_ARENA_MAX, value: "1"}
           envFrom:
             - secretRef: {name: streamproj-s3}

@@ -66,7 +66,7 @@ class Bank:
                 features, labels = root * features, root * labels
             return NormalEquations.of(features, labels)
 
-        runs = np.array_split(np.arange(len(inputs)), len(inputs) // _ROWS_PER_PRODUCT + 1)
+        runs = np.array_split(np.arange(len(inputs)), -(-len(inputs) // _ROWS_PER_PRODUCT) or 1)
         return reduce(NormalEquations.combine, map(part, runs))
 
     @cached_property

@@ -9,7 +9,7 @@ from streamproj.settings import Count, or_auto
 
 FEWEST_TO_TUNE = 300
 _SMALL_TABLE, _MEDIUM_TABLE, _LARGE_TABLE = 6000, 12_000, 250_000
-_MOST_UNITS, _LARGE_TABLE_UNITS = 512, 320
+_MOST_UNITS, _LARGE_TABLE_UNITS = 512, 288
 _GRAM_ENTRIES = 4 * _MOST_UNITS**2  # Of one bank, over all the targets' distinct sets of gaps.
 _FEWEST_AXES, _MOST_AXES = 24, 48
 _TUNING_WORK = 7.2e8  # Steps × units × (axes + 24) of all banks: about 50 seconds of one core.

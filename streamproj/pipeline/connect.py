@@ -17,8 +17,8 @@ WORKER_ENVIRONMENT = {
     "NUMBA_NUM_THREADS": 1,
     "ZARR_THREADING__MAX_WORKERS": 1,
     # Dask's default has every large array fetched from the kernel afresh, page by page.
-    "MALLOC_TRIM_THRESHOLD_": 16 << 20,
-    "MALLOC_MMAP_THRESHOLD_": 6 << 20,
+    "MALLOC_TRIM_THRESHOLD_": 64 << 20,
+    "MALLOC_MMAP_THRESHOLD_": 32 << 20,
     "MALLOC_ARENA_MAX": 1,
 }
 
