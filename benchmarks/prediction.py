@@ -11,7 +11,7 @@ from streamproj.experiments.synthetic import paper_rows
 
 DATA = {"paper": paper_rows, "plant": lambda n_rows, seed: plant_rows(n_rows, 60, seed)}
 BATCH_ROWS, SLOW_ROWS, SINGLE_ROWS = 500_000, 20_000, 300
-MOST_FOR_LARGE_PEER = 100_000  # More rows would make its fit longer, and its trees no larger.
+MOST_FOR_LARGE_PEER = 30_000  # More rows would make its fit longer, and its trees no larger.
 
 
 def compare(name, n_rows):
@@ -34,7 +34,7 @@ def compare(name, n_rows):
 
 
 @click.command(help=__doc__)
-@click.option("--rows", "sizes", type=int, multiple=True, default=[10_000, 1_000_000])
+@click.option("--rows", "sizes", type=int, multiple=True, default=[3000, 300_000])
 def main(sizes):
     results = [compare(name, n_rows) for name in DATA for n_rows in sizes]
     click.echo("Microseconds a row, on all cores.")
