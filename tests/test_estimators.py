@@ -129,7 +129,7 @@ def one_solve(model, X, y):
     design = model.model_.network.design
     rows, weights = model.model_.projection.prepare(X), []
     for member in design.members:
-        features, root = member.bank.features(design.inputs.of(rows)), member.bank.prior_root()
+        features, root = member.bank.features(design.inputs.of(rows)), member.bank.prior_root
         root = block_diag(np.eye(member.bank.width - 1) if root is None else root, 1)
         jitter = np.diag(np.sqrt(JITTER * (features**2).sum(axis=0)))[:-1]
         ridge = np.sqrt(member.strengths[0]) * np.eye(root.shape[1])[:-1]
