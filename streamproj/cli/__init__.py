@@ -8,6 +8,7 @@ from streamproj.cli.deployment import certificates, simulate
 from streamproj.cli.insight import explain, report
 from streamproj.cli.intake import import_, ingest
 from streamproj.cli.jobs import jobs_group
+from streamproj.cli.options import START_UP_ALLOCATIONS
 from streamproj.cli.orders import at_once, submit
 
 for command in (
@@ -26,7 +27,7 @@ for command in (
 
 def run() -> None:
     """Run as a process of its own. Imports and the exit would spend much time seeking garbage."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(START_UP_ALLOCATIONS)
     atexit.register(gc.freeze)
     main(prog_name="streamproj")
 
